@@ -1,0 +1,53 @@
+"""Run, edit and train Darknet models.
+
+Each name is imported on first use, so that reading a cfg never pays for torch or OpenCV.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .cfg.syntax import Cfg as Cfg
+    from .checking import check as check
+    from .editing import edit as edit
+    from .editing import transfer as transfer
+    from .engines.export import export as export
+    from .errors import DarknetError as DarknetError
+    from .errors import Problem as Problem
+    from .evaluation.darknet import evaluate as evaluate
+    from .nn.network import Darknet as Darknet
+    from .predict import Classifier as Classifier
+    from .predict import Detector as Detector
+    from .training.loop import train as train
+    from .vision.detections import Detections as Detections
+    from .vision.draw import draw as draw
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Cfg": "cfg.syntax",
+    "Classifier": "predict",
+    "Darknet": "nn.network",
+    "DarknetError": "errors",
+    "Detections": "vision.detections",
+    "Detector": "predict",
+    "Problem": "errors",
+    "check": "checking",
+    "draw": "vision.draw",
+    "edit": "editing",
+    "evaluate": "evaluation.darknet",
+    "export": "engines.export",
+    "train": "training.loop",
+    "transfer": "editing",
+}
+__all__ = [*_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

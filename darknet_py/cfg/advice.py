@@ -1,0 +1,88 @@
+"""Things that Darknet runs without a word, and that are seldom what was meant."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+from statistics import fmean
+
+from ..errors import Problem
+from .agreement import feeder
+from .graph import Graph, Node
+from .sections import Contrastive, Cost, Head, Layer, Yolo
+
+
+def advise(graph: Graph) -> Iterator[Problem]:
+    for node, key, message, hint in (*_anchors(graph), *_schedule(graph), *_wiring(graph)):
+        yield graph.problem(node, key, message, hint, "warning")
+
+
+Advice = Iterator[tuple[Node[Layer] | None, str | None, str, str]]
+
+
+def _anchors(graph: Graph) -> Advice:
+    heads = [head for head in graph.all(Yolo) if head.section.pairs]
+    if not heads:
+        return
+    fullest = max(heads, key=lambda head: (len(head.section.pairs), head.section.num))
+    anchors, line = fullest.section.pairs, fullest.block.line_of("anchors")
+    needed = max(slot for head in heads for slot in head.section.slots) + 1
+    if any(len(head.section.pairs) > len(head.section.slots) for head in heads):
+        for head in heads:
+            if head.section.pairs != anchors:
+                message = f"these anchors differ from those at line {line}"
+                hint = "training compares each box with all anchors, so give every head one list"
+                yield head, "anchors", message, hint
+            if head.section.num < needed and max(head.section.slots) < head.section.num:
+                message = f"num={head.section.num}, but the masks use {needed} anchors"
+                yield head, "num", message, f"set num={needed} in every head"
+        used = {slot for head in heads for slot in head.section.slots}
+        for unused in sorted(set(range(len(anchors))) - used):
+            message = "no head uses anchor {} ({:g},{:g})".format(unused, *anchors[unused])
+            hint = "boxes of that size will not be learnt; keep it only for weights trained so"
+            yield fullest, "anchors", message, hint
+
+    coarsest = max(head.stride for head in heads)
+    if max(map(max, anchors)) <= 1.5 * max(graph.net.shape.size) / coarsest < 3 * coarsest:
+        hint = f"[yolo] anchors are in pixels: multiply them by {coarsest:g}"
+        yield fullest, "anchors", "these anchors look like grid units, as [region] takes", hint
+
+    sized = [head for head in heads if max(head.section.slots) < len(head.section.pairs)]
+    for fine, coarse in pairwise(sorted(sized, key=lambda head: head.stride)):
+        if fine.stride < coarse.stride and _mean_size(fine.section) > _mean_size(coarse.section):
+            message = (
+                f"this head (stride {fine.stride:g}) has larger anchors than the coarser one "
+                f"at line {coarse.block.line} (stride {coarse.stride:g})"
+            )
+            yield fine, "mask", message, "swap the masks: the finest head takes the smallest"
+
+
+def _mean_size(head: Yolo) -> float:
+    return fmean(math.sqrt(math.prod(head.pairs[slot])) for slot in head.slots)
+
+
+def _schedule(graph: Graph) -> Advice:
+    net = graph.net
+    if not net.max_batches:
+        return
+    if net.policy == "steps" and max(net.steps, default=0) >= net.max_batches:
+        message = f"steps reach {max(net.steps)}, past max_batches={net.max_batches}"
+        usual = f"steps={net.max_batches * 8 // 10},{net.max_batches * 9 // 10}"
+        yield None, "steps", message, f"that drop of the rate never comes; usual is {usual}"
+    if net.burn_in >= net.max_batches:
+        message = f"burn_in={net.burn_in} lasts past max_batches={net.max_batches}"
+        yield None, "burn_in", message, "the rate never reaches learning_rate: shorten burn_in"
+
+
+def _wiring(graph: Graph) -> Advice:
+    ends = [node.index for kind in (Head, Cost, Contrastive) for node in graph.all(kind)]
+    needed = graph.upstream(ends + graph.outputs)
+    for node in graph.nodes:
+        if node.index not in needed:
+            yield node, None, f"layer {node.index} feeds no head", "route to it, or remove it"
+    for head in graph.all(Yolo):
+        conv = feeder(graph, head)
+        wanted = "logistic" if head.section.new_coords else "linear"
+        if conv and conv.section.activation != wanted:
+            message = f"activation={conv.section.activation} feeds {head}"
+            hint = f"with new_coords={head.section.new_coords:d} it should be {wanted}"
+            yield conv, "activation", message, hint

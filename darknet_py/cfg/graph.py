@@ -1,0 +1,111 @@
+"""A cfg as layers with resolved indices, shapes and strides."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Generic, TypeVar, cast
+
+from ..errors import DarknetError, Problem, Severity
+from .sections import BoxHead, Head, Layer, Net, Route, Shape, Stored
+from .syntax import Block, Cfg
+
+L = TypeVar("L", bound=Layer, covariant=True)
+K = TypeVar("K", bound=Layer)
+
+INPUT = -1  # the index under which layer 0 finds the image
+
+
+@dataclass(frozen=True)
+class Node(Generic[L]):
+    index: int
+    section: L
+    block: Block
+    sources: tuple[int, ...]
+    inputs: tuple[Shape, ...]
+    shape: Shape
+    stride: float  # input pixels per cell
+
+    def __str__(self) -> str:
+        return f"layer {self.index} ([{self.section.name}], cfg line {self.block.line})"
+
+    @cached_property
+    def tensors(self) -> list[Stored]:
+        """What the weights file holds for this layer."""
+        if self.section.dontload:
+            return []
+        skipped = ("norm.weight", "norm.running") if self.section.dontloadscales else ()
+        return [t for t in self.section.tensors(*self.inputs) if not t.name.startswith(skipped)]
+
+    @property
+    def floats(self) -> int:
+        return sum(tensor.total for tensor in self.tensors)
+
+    def with_section(self, section: K) -> "Node[K]":
+        return cast("Node[K]", replace(self, section=section))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Graph:
+    cfg: Cfg
+    net: Net
+    nodes: tuple[Node[Layer], ...]
+    problems: tuple[Problem, ...]
+
+    def all(self, kind: type[K]) -> list[Node[K]]:
+        return [cast("Node[K]", node) for node in self.nodes if isinstance(node.section, kind)]
+
+    @property
+    def floats(self) -> int:
+        return sum(node.floats for node in self.nodes)
+
+    @property
+    def outputs(self) -> list[int]:
+        """The layers whose maps the network returns: each head's input, or else the last."""
+        return [head.sources[0] for head in self.all(Head)] or [len(self.nodes) - 1]
+
+    @property
+    def detects(self) -> bool:
+        return bool(self.all(BoxHead))
+
+    @property
+    def heads(self) -> list[Node[Head]]:
+        """The heads that give the prediction: all that find boxes, or the last softmax."""
+        return [*self.all(BoxHead)] or self.all(Head)[-1:]
+
+    @property
+    def classes(self) -> int:
+        if self.detects:
+            return self.all(BoxHead)[-1].section.classes
+        return (self.heads or self.nodes)[-1].shape.total
+
+    def origin(self, index: int) -> int:
+        """The layer that made this map, looking through routes that only pass it on."""
+        while index != INPUT and isinstance(self.nodes[index].section, Route):
+            if self.nodes[index].inputs != (self.nodes[index].shape,):
+                break
+            index = self.nodes[index].sources[0]
+        return index
+
+    def upstream(self, indices: list[int]) -> set[int]:
+        """These layers, and every layer that they depend on."""
+        needed = set(indices)
+        for node in reversed(self.nodes):
+            if node.index in needed:
+                needed.update(node.sources)
+        return needed - {INPUT}
+
+    def problem(
+        self,
+        node: Node[Layer] | None,
+        key: str | None,
+        message: str,
+        hint: str = "",
+        severity: Severity = "error",
+    ) -> Problem:
+        """A problem at the line of `key` in a layer, or in [net] if `node` is None."""
+        block = node.block if node else self.cfg.blocks[0]
+        return Problem(self.cfg.path, block.line_of(key), message, hint, severity)
+
+    def require_sound(self) -> "Graph":
+        if errors := [problem for problem in self.problems if problem.severity == "error"]:
+            raise DarknetError(*errors)
+        return self

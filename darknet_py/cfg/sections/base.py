@@ -1,0 +1,143 @@
+"""The vocabulary in which section types are declared."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+
+from ...errors import Severity
+
+T = TypeVar("T")
+
+Activation = Literal[
+    "linear", "leaky", "logistic", "mish", "swish", "silu", "relu", "relu6", "revleaky", "relie",
+    "ramp", "loggy", "elu", "selu", "gelu", "tanh", "hardtan", "hard_mish", "lhtan", "plse",
+    "stair", "normalize_channels", "normalize_channels_softmax",
+    "normalize_channels_softmax_maxval",
+]  # fmt: skip
+
+WIDEST = 1024  # no real window, stride or padding comes near this
+
+
+class Shape(NamedTuple):
+    channels: int
+    height: int
+    width: int
+
+    def __str__(self) -> str:
+        return f"{self.width}x{self.height}x{self.channels}"  # the order Darknet prints
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.width, self.height
+
+    @property
+    def total(self) -> int:
+        return self.channels * self.height * self.width
+
+
+class Stored(NamedTuple):
+    """One block of a weights file. Its name is the module's own, as in `state_dict`."""
+
+    name: str
+    shape: tuple[int, ...]
+    transposed: bool = False
+
+    @property
+    def total(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass
+class Fault(Exception):
+    """Something wrong in a section, blamed on the line of `key` or else on its header."""
+
+    key: str | None
+    message: str
+    hint: str = ""
+    severity: Severity = "error"
+
+
+class Rule(NamedTuple):
+    about: str
+    least: float
+    most: float
+    training: bool  # inference does not read the key
+    layer: bool  # the value names earlier layers, and the graph makes it absolute
+
+
+def key(
+    default: T,
+    about: str,
+    least: float = -math.inf,
+    most: float = math.inf,
+    *,
+    training: bool = False,
+    layer: bool = False,
+) -> T:
+    """Declare a cfg key. The field's annotation says how its value is read."""
+    return field(default=default, metadata={"rule": Rule(about, least, most, training, layer)})
+
+
+def training_key(default: T, about: str, least: float = 0, most: float = math.inf) -> T:
+    return key(default, about, least, most, training=True)
+
+
+def norm_tensors(channels: int) -> list[Stored]:
+    names = "bias", "weight", "running_mean", "running_var"
+    return [Stored(f"norm.{name}", (channels,)) for name in names]
+
+
+@dataclass(frozen=True)
+class Section:
+    name: ClassVar[str]
+    aliases: ClassVar[tuple[str, ...]] = ()
+    # Darknet's other keys for this section, separated by spaces:
+    inert: ClassVar[str] = ""  # these change no result here
+    unbuilt: ClassVar[str] = ""  # these would change the output, so they must be 0
+    untrained: ClassVar[str] = ""  # these would change training, so they must be 0 to train
+
+    def faults(self) -> Iterator[Fault]:
+        """What is wrong among the section's own keys."""
+        yield from ()
+
+
+@dataclass(frozen=True)
+class Layer(Section):
+    """A section with an index. `inputs` are always the shapes of the layers that it reads."""
+
+    learning_rate: float = training_key(1.0, "multiplies the rate of [net]")
+    stopbackward: int = training_key(0, "1 freezes this and earlier layers; N, until iteration N")
+    onlyforward: bool = training_key(False, "no gradient passes through this layer")
+    dont_update: int = training_key(0, "frozen up to this iteration")
+    burnin_update: int = training_key(0, "frozen for this many times `burn_in`")
+    train_only_bn: bool = training_key(False, "this and earlier layers only update statistics")
+    clip: float = training_key(0.0, "clamps kernels to this size after each update")
+    dontload: bool = key(False, "the weights file holds nothing for this layer")
+    dontloadscales: bool = key(False, "the weights file holds no batch norm for this layer")
+
+    def reads(self, index: int) -> tuple[int, ...]:
+        """The layers whose outputs this one takes, when it stands at `index`."""
+        return (index - 1,)
+
+    def shape(self, *inputs: Shape) -> Shape:
+        """The output's shape. Raises Fault if the inputs do not suit."""
+        return inputs[0]
+
+    def tensors(self, *inputs: Shape) -> list[Stored]:
+        """The layer's parameters, in the order of the weights file."""
+        return []
+
+    def flops(self, *inputs: Shape) -> float:
+        """Operations per image, counted as Darknet counts them."""
+        return 0
+
+    @property
+    def step(self) -> float:
+        """Input cells per output cell, along the width."""
+        return 1
+
+
+def given(value: Any, fallback: int) -> int:
+    """For keys whose default is another key's value."""
+    return fallback if value is None else int(value)

@@ -1,0 +1,145 @@
+"""Text to `Cfg` and back, losing nothing. What the words mean is left to `sections`."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import pyparsing as pp
+
+from ..files import BOM, StrPath, read_text, split_lines, write_text
+
+
+def line_grammar(comment: str) -> pp.ParserElement:
+    """One line of a cfg or .data file, given the pattern that starts a comment after a value."""
+    header = pp.Suppress("[") + pp.Regex(r"[^\]]*")("section") + pp.Suppress("]")
+    value = pp.Located(pp.Regex(rf"(?:(?!\s*(?:{comment}|$)).)*"))
+    setting = pp.Regex(r"[^=＝#;\[]+")("key") + pp.Char("=＝").suppress() + value
+    remark = pp.Regex(r"(#|;|//).*")
+    stray = pp.Regex(r".+")("stray")
+    return (remark | header | setting | stray).parse_with_tabs()
+
+
+CFG_LINE = line_grammar(comment=r"#|＃|(?<!\S)(?:;|//)|;\s*$")
+
+
+class Line(NamedTuple):
+    """A header, a setting, or stray text that is neither."""
+
+    number: int
+    section: str | None = None
+    key: str | None = None
+    value: str = ""
+    span: tuple[int, int] = (0, 0)  # where the value stands in the line
+
+
+@lru_cache(maxsize=4096)  # most lines of a cfg stand in it many times
+def _parse_line(text: str) -> Line | None:
+    body = text.rstrip()
+    indent = len(body) - len(body.lstrip().lstrip(BOM))
+    if not body[indent:].strip():
+        return None
+    found = CFG_LINE.parse_string(body[indent:])
+    if "key" in found:
+        span = indent + found.locn_start, indent + found.locn_end
+        key = "".join(_plain(found.key).split())
+        return Line(0, key=key, value=_plain(body[slice(*span)]), span=span)
+    if "stray" in found:
+        return Line(0, value=_plain(found.stray))
+    return Line(0, section=_plain(found.section)) if body[indent:].startswith("[") else None
+
+
+def _plain(text: str) -> str:
+    """Full-width digits and commas, and no-break spaces, as their ASCII selves."""
+    return unicodedata.normalize("NFKC", text).strip()
+
+
+@dataclass
+class Block:
+    """One `[section]` and the lines under it."""
+
+    name: str
+    line: int
+    lines: list[Line] = field(default_factory=list)
+
+    def find(self, key: str | None) -> Line | None:
+        """The line that sets `key`. As in Darknet, the first one counts."""
+        return next((line for line in self.lines if key and line.key == key and line.value), None)
+
+    def line_of(self, key: str | None) -> int:
+        found = self.find(key)
+        return found.number if found else self.line
+
+    def values(self) -> dict[str, str]:
+        values: dict[str, str] = {}
+        for line in self.lines:
+            if line.key and line.value:
+                values.setdefault(line.key, line.value)
+        return values
+
+
+@dataclass(frozen=True)
+class Cfg:
+    """A cfg file as it was written. `str(cfg)` gives its text back."""
+
+    text: str = field(repr=False)
+    path: Path | None = None
+    encoding: str = "utf-8"
+
+    @classmethod
+    def read(cls, path: StrPath) -> "Cfg":
+        text, encoding = read_text(path)
+        return cls(text, Path(path), encoding)
+
+    def write(self, path: StrPath) -> None:
+        write_text(path, self.text, self.encoding)
+
+    def __str__(self) -> str:
+        return self.text
+
+    @cached_property
+    def lines(self) -> list[Line]:
+        """Every line that is neither blank nor a comment."""
+        parsed = enumerate(map(_parse_line, split_lines(self.text)), 1)
+        return [line._replace(number=number) for number, line in parsed if line]
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        """`[net]`, then one block per layer: layer i is block i + 1."""
+        blocks: list[Block] = []
+        for line in self.lines:
+            if line.section is not None:
+                blocks.append(Block(line.section, line.number))
+            elif blocks:
+                blocks[-1].lines.append(line)
+        return blocks
+
+    def with_values(self, changes: Mapping[int, Mapping[str, object]]) -> "Cfg":
+        """Set keys, given by block number. A new key goes at the end of its block."""
+        rows = split_lines(self.text)
+        for number, values in changes.items():
+            block = self.blocks[number]
+            for line in block.lines:
+                if line.key in values:
+                    row, (start, end) = rows[line.number - 1], line.span
+                    rows[line.number - 1] = f"{row[:start]}{values[line.key]}{row[end:]}"
+            last = block.lines[-1].number if block.lines else block.line
+            present = {line.key for line in block.lines}
+            for key, value in values.items():
+                if key not in present:
+                    rows[last - 1] = self._ended(rows[last - 1]) + self._ended(f"{key}={value}")
+        return replace(self, text="".join(rows))
+
+    def with_appended(self, text: str) -> "Cfg":
+        return replace(self, text=self._ended(self.text) + text.replace("\n", self._newline))
+
+    @property
+    def _newline(self) -> str:
+        first = re.search(r"\r\n|\r|\n", self.text)
+        return first[0] if first else "\n"
+
+    def _ended(self, text: str) -> str:
+        return text if text.endswith(("\n", "\r")) else text + self._newline
