@@ -1,0 +1,1 @@
+"""The arithmetic of each section, in torch."""

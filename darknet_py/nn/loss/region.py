@@ -1,0 +1,69 @@
+"""The loss of `[region]`: squared errors, with one positive slot per truth."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...cfg.sections import Region
+from .assignment import Matches, best_overlaps, first_slots, is_last
+from .boxes import Pairs
+from .overlap import iou, shape_overlap
+from .terms import Prediction, Terms, Truths, focal_factor, with_delta
+
+PRIOR_IMAGES = 12800  # until this many are seen, every slot is drawn to its cell and anchor
+PRIOR_WEIGHT = 0.01
+
+
+def region_loss(head: Region, prediction: Prediction, truths: Truths, seen: int) -> Terms:
+    raw, offsets = prediction.raw.flatten(0, 1), prediction.offsets.flatten(0, 1)
+    probabilities = prediction.probabilities.flatten(0, 1)
+    objectness, classes = probabilities[:, 0], probabilities[:, 1:]
+    overlap, nearest = best_overlaps(prediction.boxes.detach(), truths)
+    matches = _match(head, prediction, truths)
+    slot, pairs = matches.slot, Pairs.of(prediction, matches, truths)
+
+    error = torch.cat([0.5 - offsets, -raw[:, 2:4].detach()], 1)
+    weight = torch.full_like(objectness, PRIOR_WEIGHT * (seen < PRIOR_IMAGES))
+    size_error = pairs.true_growth.log() - pairs.raw[:, 2:4]
+    error[slot] = torch.cat([pairs.offset_error(pairs.truth[:, :2]), size_error], 1)
+    weight[slot] = head.coord_scale
+    slope = F.pad(offsets * (1 - offsets), (0, 2), value=1)
+    box = _squared(raw[:, :4], error, weight[:, None], slope)
+
+    ignored = (overlap > head.thresh) & (head.classfix != -1)
+    target, weight = overlap * (head.classfix == -1), head.noobject_scale * ~ignored
+    target[slot] = iou(pairs.box.detach(), pairs.truth) if head.rescore else 1
+    weight[slot] = head.object_scale
+    objects = _squared(raw[:, 4], target - objectness, weight, objectness * (1 - objectness))
+
+    taught = (ignored & (head.classfix > 0)).nonzero()[:, 0]
+    rows = torch.cat([taught, slot])
+    label = truths.label[torch.cat([nearest[taught], matches.truth])]
+    weight = torch.full_like(rows, head.class_scale, dtype=torch.float)
+    if head.classfix == 2:
+        weight[: len(taught)] *= objectness[taught]
+    last = is_last(rows)
+    rows, label, weight = rows[last], label[last], weight[last]
+    true_probability = classes[rows, label]
+    if head.focal_loss:
+        weight *= focal_factor(true_probability)
+    error = F.one_hot(label, head.classes) - classes[rows]
+    value = -true_probability.clamp(min=1e-30).log() if head.softmax else error.square().sum(1) / 2
+    labels = with_delta((weight * value).sum(), raw[rows, 5:], weight[:, None] * error)
+    return {"box": box, "objectness": objects, "class": labels}
+
+
+def _match(head: Region, prediction: Prediction, truths: Truths) -> Matches:
+    """The slot of the truth's cell that is most alike in shape. A later truth takes it over."""
+    grid = prediction.grid
+    first = first_slots(truths.boxes[:, :2], truths.image, grid, head.num)
+    cell = first[:, None] + torch.arange(head.num, device=first.device)
+    predicted = prediction.boxes.detach().flatten(0, 1)[cell, 2:]
+    sizes = grid.anchors[: head.num] if head.bias_match else predicted
+    slot = first + shape_overlap(sizes, truths.boxes[:, None, 2:]).argmax(1)
+    truth = is_last(slot).nonzero()[:, 0]
+    return Matches(slot[truth], truth)
+
+
+def _squared(raw: Tensor, error: Tensor, weight: Tensor, slope: Tensor) -> Tensor:
+    return with_delta((weight * error.square() / 2).sum(), raw, weight * error * slope)

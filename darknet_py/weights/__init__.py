@@ -1,0 +1,1 @@
+"""`.weights` files as named arrays. Needs numpy only."""

@@ -1,0 +1,105 @@
+"""Reads and writes `.weights`: a short header, then float32 blocks in the order of the cfg."""
+
+import os
+import struct
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..cfg.graph import Graph, Node
+from ..cfg.sections import Layer, Stored
+from ..errors import DarknetError, Problem
+from ..files import StrPath, blaming, replacing
+from .diagnosis import explain_length, explain_start, whole_layers
+
+Array = NDArray[np.float32]
+
+
+@dataclass
+class Weights:
+    arrays: dict[str, Array]  # named as in `Darknet.state_dict()`
+    seen: int = 0  # training images so far
+
+
+class Header(NamedTuple):
+    length: int
+    seen: int
+    transposed: bool  # some very old files hold connected layers as (inputs, outputs)
+    body: int  # bytes after the header
+
+
+def array_name(layer: int, tensor: str) -> str:
+    return f"layers.{layer}.{tensor}"
+
+
+def read_header(path: StrPath) -> Header:
+    with blaming(path, "read"), open(path, "rb") as file:
+        start, size = file.read(512), os.fstat(file.fileno()).st_size
+    if cause := explain_start(start):
+        raise DarknetError(Problem(Path(path), None, *cause))
+    major, minor = struct.unpack_from("<2i", start)
+    transposed = max(major, minor) > 1000
+    seen = struct.Struct("<Q" if major * 10 + minor >= 2 and not transposed else "<I")
+    length = 12 + seen.size
+    return Header(length, seen.unpack_from(start, 12)[0], transposed, size - length)
+
+
+def read_weights(path: StrPath, graph: Graph, *, prefix: bool = False) -> Weights:
+    """The file's arrays. With `prefix` it may end between two layers, as a backbone does."""
+    header = read_header(path)
+    layers = whole_layers(graph, header.body)
+    if layers is None or (layers < len(graph.nodes) and not prefix):
+        cause = explain_length(graph, header.length, header.body)
+        raise DarknetError(Problem(Path(path), None, *cause))
+
+    arrays = {}
+    with blaming(path, "read"), open(path, "rb") as file:
+        file.seek(header.length)
+        for node, tensor in _blocks(graph, layers):
+            values = np.fromfile(file, "<f4", tensor.total)
+            if fault := _explain_values(values, node, tensor):
+                raise DarknetError(Problem(Path(path), None, *fault))
+            if tensor.transposed or (header.transposed and tensor.name == "linear.weight"):
+                values = values.reshape(-1, tensor.shape[0]).T.ravel()
+            arrays[array_name(node.index, tensor.name)] = values.reshape(tensor.shape)
+    return Weights(arrays, header.seen)
+
+
+def write_weights(path: StrPath, graph: Graph, weights: Weights, layers: int | None = None) -> None:
+    """Write the first `layers` layers, or all of them."""
+    with replacing(path) as draft, open(draft, "wb") as file:
+        file.write(struct.pack("<3iQ", 0, 2, 5, weights.seen))
+        for node, tensor in _blocks(graph, layers):
+            values = weights.arrays[array_name(node.index, tensor.name)]
+            if tensor.transposed:
+                values = values.reshape(tensor.shape[0], -1).T
+            file.write(np.ascontiguousarray(values, "<f4").data)
+
+
+def write_partial(source: StrPath, graph: Graph, target: StrPath, layers: int) -> None:
+    """Copy layers 0 to `layers` - 1, as a backbone to start training from."""
+    if not 0 < layers <= len(graph.nodes):
+        raise DarknetError(f"the number of layers must be 1 to {len(graph.nodes)}, not {layers}")
+    arrays = read_weights(source, graph, prefix=True).arrays
+    for node, tensor in _blocks(graph, layers):
+        if array_name(node.index, tensor.name) not in arrays:
+            raise DarknetError(Problem(Path(source), None, f"the file ends before {node}"))
+    write_weights(target, graph, Weights(arrays), layers)
+
+
+def _blocks(graph: Graph, layers: int | None) -> Iterator[tuple[Node[Layer], Stored]]:
+    return ((node, tensor) for node in graph.nodes[:layers] for tensor in node.tensors)
+
+
+def _explain_values(values: Array, node: Node[Layer], tensor: Stored) -> tuple[str, str] | None:
+    if faulty := values.size - np.count_nonzero(np.isfinite(values)):
+        message = f"{node} has {faulty:,} values that are NaN or infinite"
+        return message, "the training run that wrote it had diverged: use an earlier checkpoint"
+    if tensor.name == "norm.running_var" and values.min() < 0:
+        message = f"{node} gets a negative batch-norm variance"
+        return message, "the file is laid out differently, so it belongs to another cfg"
+    return None
