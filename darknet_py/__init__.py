@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .cfg.syntax import Cfg as Cfg
     from .checking import check as check
+    from .datasets.convert import convert as convert
     from .editing import edit as edit
     from .editing import transfer as transfer
     from .engines.export import export as export
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from .nn.network import Darknet as Darknet
     from .predict import Classifier as Classifier
     from .predict import Detector as Detector
-    from .training.loop import train as train
+    from .training.train import train as train
     from .vision.detections import Detections as Detections
     from .vision.draw import draw as draw
 
@@ -33,11 +34,12 @@ _HOMES = {
     "Detector": "predict",
     "Problem": "errors",
     "check": "checking",
+    "convert": "datasets.convert",
     "draw": "vision.draw",
     "edit": "editing",
     "evaluate": "evaluation.darknet",
     "export": "engines.export",
-    "train": "training.loop",
+    "train": "training.train",
     "transfer": "editing",
 }
 __all__ = [*_HOMES]

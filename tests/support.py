@@ -1,11 +1,18 @@
 """Paths and small builders that the tests share."""
 
+import json
 import os
+import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
+
+from darknet_py import Cfg, Detector
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests/fixtures"
@@ -39,3 +46,75 @@ def rewrite(path, old, new, count=1):
     text = path.read_text()
     assert old in text
     path.write_text(text.replace(old, new, count))
+
+
+TINY = BASE / "tiny.cfg", BASE / "tiny.weights"
+SCENE = BASE / "scene.png"
+ENGINES = ["torch", "openvino", "onnxruntime"]
+
+
+def real_models(kind=""):
+    """Name, cfg and weights of each third-party model whose cfg has the section `kind`."""
+    index = EXTERNAL / "reference/real/index.json"
+    entries = json.loads(index.read_text()) if index.exists() else {}
+    models = {
+        n: [EXTERNAL / "models" / n / e[k] for k in ("cfg", "weights")] for n, e in entries.items()
+    }
+    chosen = [pytest.param(n, *m, id=n) for n, m in models.items() if kind in m[0].read_text()]
+    return pytest.mark.parametrize(
+        ("name", "cfg", "weights"), chosen or [pytest.param(0, 0, 0, marks=needs_external)]
+    )
+
+
+def set_keys(path, changes):
+    Cfg.read(path).with_values(changes).write(path)
+
+
+def write_video(path, frames=6):
+    image = cv2.imread(str(SCENE))
+    codec = cv2.VideoWriter.fourcc(*("MJPG" if str(path).endswith(".avi") else "mp4v"))
+    writer = cv2.VideoWriter(str(path), codec, 10, image.shape[1::-1])
+    for number in range(frames):
+        writer.write(np.roll(image, number, 1))
+    writer.release()
+    return path
+
+
+def run_python(*words, **options):
+    words = [sys.executable, *map(str, words)]
+    return subprocess.run(words, capture_output=True, text=True, timeout=200, **options)
+
+
+def run_darknet(cfg, weights, names, image):
+    """The names and percentages that the C program prints. It letterboxes."""
+    Path("data/labels").mkdir(parents=True, exist_ok=True)
+    for size in range(8):  # it loads its font from the working directory
+        for letter in range(32, 127):
+            cv2.imwrite(f"data/labels/{letter}_{size}.png", np.zeros((4, 4, 3), np.uint8))
+    Path("c.data").write_text(f"names={names}\n")
+    # With no display it dies when it comes to show the picture, so its output must not be held back.
+    words = [
+        "stdbuf",
+        "-oL",
+        "darknet",
+        "detector",
+        "test",
+        "c.data",
+        cfg,
+        weights,
+        image,
+        "-thresh",
+        "0.5",
+    ]
+    printed = subprocess.run(words, capture_output=True, text=True, timeout=100).stdout
+    return sorted(
+        (name, int(score)) for name, score in re.findall(r"^(.+): (\d+)%$", printed, re.M)
+    )
+
+
+def assert_darknet_agrees(cfg, weights, names, image):
+    found = Detector(cfg, weights, names=names, letterbox=True, engine="torch")(image, 0.5)
+    ours = sorted(zip(found.names, 100 * found.confidence, strict=True))
+    theirs = run_darknet(cfg, weights, names, image)
+    assert ours and [name for name, _ in ours] == [name for name, _ in theirs]
+    assert [score for _, score in ours] == pytest.approx([score for _, score in theirs], abs=1)

@@ -12,42 +12,45 @@ from .sections import Contrastive, Cost, Head, Layer, Yolo
 
 
 def advise(graph: Graph) -> Iterator[Problem]:
-    for node, key, message, hint in (*_anchors(graph), *_schedule(graph), *_wiring(graph)):
+    # In a graph with errors, the wiring and the strides are guesses.
+    rules = (_shared_anchors, _schedule, *((_anchor_sizes, _wiring) if graph.sound else ()))
+    for node, key, message, hint in (advice for rule in rules for advice in rule(graph)):
         yield graph.problem(node, key, message, hint, "warning")
 
 
 Advice = Iterator[tuple[Node[Layer] | None, str | None, str, str]]
 
 
-def _anchors(graph: Graph) -> Advice:
+def _shared_anchors(graph: Graph) -> Advice:
+    """Heads that pick from a common list by their masks must agree on it."""
     heads = [head for head in graph.all(Yolo) if head.section.pairs]
+    if all(len(head.section.pairs) <= len(head.section.slots) for head in heads):
+        return
+    fullest = max(heads, key=lambda head: len(head.section.anchors))
+    used = {slot for head in heads for slot in head.section.slots}
+    for head in heads:
+        if head.section.anchors != fullest.section.anchors:
+            message = f"these anchors differ from those at line {fullest.block.line_of('anchors')}"
+            hint = "training compares each box with all anchors, so give every head one list"
+            yield head, "anchors", message, hint
+        if max(head.section.slots) < head.section.num <= max(used):
+            message = f"num={head.section.num}, but the masks use {max(used) + 1} anchors"
+            yield head, "num", message, f"set num={max(used) + 1} in every head"
+    for number, (width, height) in enumerate(fullest.section.pairs):
+        if number not in used and graph.sound:
+            hint = "boxes of that size will not be learnt; keep it only for weights trained so"
+            yield fullest, "anchors", f"no head uses anchor {number} ({width:g},{height:g})", hint
+
+
+def _anchor_sizes(graph: Graph) -> Advice:
+    heads = sorted(graph.all(Yolo), key=lambda head: head.stride)
     if not heads:
         return
-    fullest = max(heads, key=lambda head: (len(head.section.pairs), head.section.num))
-    anchors, line = fullest.section.pairs, fullest.block.line_of("anchors")
-    needed = max(slot for head in heads for slot in head.section.slots) + 1
-    if any(len(head.section.pairs) > len(head.section.slots) for head in heads):
-        for head in heads:
-            if head.section.pairs != anchors:
-                message = f"these anchors differ from those at line {line}"
-                hint = "training compares each box with all anchors, so give every head one list"
-                yield head, "anchors", message, hint
-            if head.section.num < needed and max(head.section.slots) < head.section.num:
-                message = f"num={head.section.num}, but the masks use {needed} anchors"
-                yield head, "num", message, f"set num={needed} in every head"
-        used = {slot for head in heads for slot in head.section.slots}
-        for unused in sorted(set(range(len(anchors))) - used):
-            message = "no head uses anchor {} ({:g},{:g})".format(unused, *anchors[unused])
-            hint = "boxes of that size will not be learnt; keep it only for weights trained so"
-            yield fullest, "anchors", message, hint
-
-    coarsest = max(head.stride for head in heads)
-    if max(map(max, anchors)) <= 1.5 * max(graph.net.shape.size) / coarsest < 3 * coarsest:
-        hint = f"[yolo] anchors are in pixels: multiply them by {coarsest:g}"
-        yield fullest, "anchors", "these anchors look like grid units, as [region] takes", hint
-
-    sized = [head for head in heads if max(head.section.slots) < len(head.section.pairs)]
-    for fine, coarse in pairwise(sorted(sized, key=lambda head: head.stride)):
+    coarsest = heads[-1]
+    if max(coarsest.section.anchors) <= min(1.1 * max(coarsest.shape.size), 1.5 * coarsest.stride):
+        hint = f"[yolo] anchors are in pixels: multiply them by {coarsest.stride:g}"
+        yield coarsest, "anchors", "these anchors look like grid units, as [region] takes", hint
+    for fine, coarse in pairwise(heads):
         if fine.stride < coarse.stride and _mean_size(fine.section) > _mean_size(coarse.section):
             message = (
                 f"this head (stride {fine.stride:g}) has larger anchors than the coarser one "
@@ -57,7 +60,7 @@ def _anchors(graph: Graph) -> Advice:
 
 
 def _mean_size(head: Yolo) -> float:
-    return fmean(math.sqrt(math.prod(head.pairs[slot])) for slot in head.slots)
+    return fmean(math.sqrt(math.prod(anchor)) for anchor in head.own_anchors)
 
 
 def _schedule(graph: Graph) -> Advice:

@@ -105,6 +105,10 @@ class Graph:
         block = node.block if node else self.cfg.blocks[0]
         return Problem(self.cfg.path, block.line_of(key), message, hint, severity)
 
+    @property
+    def sound(self) -> bool:
+        return all(problem.severity != "error" for problem in self.problems)
+
     def require_sound(self) -> "Graph":
         if errors := [problem for problem in self.problems if problem.severity == "error"]:
             raise DarknetError(*errors)

@@ -2,12 +2,13 @@
 
 import math
 import re
+from collections.abc import Hashable
 from dataclasses import fields
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 from types import UnionType
-from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
+from typing import Any, Literal, NamedTuple, TypeVar, cast, get_args, get_origin
 
 from ..errors import DarknetError, Problem, Severity
 from ..files import folders_around, locate
@@ -27,8 +28,12 @@ class Key(NamedTuple):
     rule: Rule
 
 
-@cache
 def keys_of(kind: type[Section]) -> dict[str, Key]:
+    return _declared_keys(cast(Hashable, kind))
+
+
+@cache
+def _declared_keys(kind: Any) -> dict[str, Key]:
     keys = {}
     for field in fields(kind):
         optional = isinstance(field.type, UnionType)

@@ -1,6 +1,7 @@
 """Builds the graph of a cfg, and collects every problem on the way."""
 
 from dataclasses import replace
+from typing import Any
 
 from .. import limits
 from ..errors import DarknetError, Problem, report
@@ -101,7 +102,8 @@ class _Builder:
                     hint = f"this is layer {index}, and it can only read layers before it"
                     problems.append(Problem(self.path, block.line_of(name), message, hint))
             layers = tuple(layer if 0 <= layer < index else index - 1 for layer in layers)
-            section = replace(section, **{key.field: layers if written is value else layers[0]})
+            absolute: dict[str, Any] = {key.field: layers if written is value else layers[0]}
+            section = replace(section, **absolute)
         return section, problems
 
     def _enforce_limits(self, section: Layer, inputs: tuple[Shape, ...], shape: Shape) -> None:

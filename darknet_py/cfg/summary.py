@@ -23,7 +23,7 @@ def summary(graph: Graph) -> str:
         f"at {graph.net.shape}, {graph.classes} {'classes' if graph.heads else 'outputs'}",
     ]
     for head in graph.all(AnchorHead):
-        anchors = "  ".join("{:g},{:g}".format(*head.section.pairs[i]) for i in head.section.slots)
+        anchors = "  ".join(f"{width:g},{height:g}" for width, height in head.section.own_anchors)
         grid = f"{head.shape.width}x{head.shape.height}"
         lines.append(f"head {head.index}: stride {head.stride:g}, grid {grid}, anchors {anchors}")
     return "\n".join(lines)

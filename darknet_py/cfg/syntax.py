@@ -123,7 +123,7 @@ class Cfg:
         for number, values in changes.items():
             block = self.blocks[number]
             for line in block.lines:
-                if line.key in values:
+                if line.key and line.key in values:
                     row, (start, end) = rows[line.number - 1], line.span
                     rows[line.number - 1] = f"{row[:start]}{values[line.key]}{row[end:]}"
             last = block.lines[-1].number if block.lines else block.line

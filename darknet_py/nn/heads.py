@@ -38,7 +38,7 @@ class AnchorHead(Head, Generic[S]):
     def __init__(self, node: Node[S]) -> None:
         super().__init__()
         self.section = node.section
-        self.anchors = [node.section.pairs[slot] for slot in node.section.slots]
+        self.anchors = node.section.own_anchors
 
     def slots(self, x: Tensor) -> Tensor:
         return x.float().permute(0, 2, 3, 1).reshape(x.shape[0], -1, self.section.fields)

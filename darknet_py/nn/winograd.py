@@ -82,7 +82,7 @@ class Winograd(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """For one image. Channels stay innermost, so each permute only renames the axes."""
         (channels, height, width), points = self.source, self.points
-        x = F.pad(x.permute(0, 2, 3, 1).reshape(-1, channels), (0, 0, 0, 1))
+        x = torch.cat([x.permute(0, 2, 3, 1).reshape(-1, channels), torch.zeros(1, channels)])
         x = self.into @ x.index_select(0, self.tiles).view(-1, points, channels)
         x = x.reshape(1, -1, 1, points * channels).permute(0, 3, 1, 2)
         x = F.conv2d(x, self.kernels, self.bias, groups=points)

@@ -38,7 +38,7 @@ def whole_layers(graph: Graph, body: int) -> int | None:
 
 
 def fitting_classes(graph: Graph, body: int) -> int | None:
-    """The class count with which this cfg would take exactly `body` bytes."""
+    """Another class count, with which this cfg would take exactly `body` bytes."""
 
     def length(classes: int) -> int:
         return 4 * resolve(with_classes(graph.cfg, classes)).floats
@@ -47,7 +47,7 @@ def fitting_classes(graph: Graph, body: int) -> int | None:
         per_class = length(graph.classes + 1) - 4 * graph.floats
         more, rest = divmod(body - 4 * graph.floats, per_class)
         classes = graph.classes + more
-        return classes if not rest and classes > 0 and length(classes) == body else None
+        return classes if more and not rest and classes > 0 and length(classes) == body else None
     except (DarknetError, ZeroDivisionError):
         return None
 

@@ -31,7 +31,9 @@ def _fresh(node: Node[Layer], tensor: Stored, random: np.random.Generator) -> Ar
     if isinstance(node.section, Implicit):
         return uniform(node.section.std) + np.float32(node.section.mean)
     if tensor.name in ("conv.weight", "linear.weight"):
-        return uniform(math.sqrt(2 * tensor.shape[0] / tensor.total))
+        # Batch norm undoes a kernel's size, so a smaller one acts alike and learns faster.
+        normalized = any(each.name == "norm.weight" for each in node.tensors)
+        return uniform(math.sqrt(2 * tensor.shape[0] / tensor.total) / (3 if normalized else 1))
     if tensor.name == "kernels":
         return uniform(math.sqrt(2 / tensor.shape[-1]))
     # A variance that `dontloadscales` skips stays 0 in Darknet, and the output depends on it.

@@ -82,6 +82,10 @@ class AnchorHead(BoxHead):
         return tuple(range(self.num))
 
     @property
+    def own_anchors(self) -> list[Anchor]:
+        return [self.pairs[slot] for slot in self.slots]
+
+    @property
     def fields(self) -> int:
         return self.box_fields + 1 + self.classes
 

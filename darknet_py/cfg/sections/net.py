@@ -65,6 +65,7 @@ class Net(Section):
     cutmix: bool = training_key(False, "classifiers: paste in part of another image")
     mosaic: bool = training_key(False, "join four images, half of the time")
     resize_step: int = training_key(32, "`random` sizes are multiples of this", 1)
+    cool_down: float = training_key(0.25, "(ours) last share of the run with mild geometry", 0, 1)
     whole_box_crop: bool = training_key(False, "(ours) crop at random, keeping every box whole")
     angle: float = training_key(0.0, "classifiers: largest rotation in degrees")
     aspect: float = training_key(1.0, "classifiers: largest stretch")

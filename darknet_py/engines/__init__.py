@@ -1,0 +1,1 @@
+"""Engines: each is one callable from a batch of pixels to decoded candidates."""

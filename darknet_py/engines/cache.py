@@ -1,0 +1,75 @@
+"""Compiled models on disk, so that later runs start without torch.
+
+An entry is named `<key>-<hash of its bytes>` and appears by a rename. So processes need no lock, a
+damaged entry is noticed, and a cache that cannot be written only costs time.
+"""
+
+import mmap
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from ..errors import DarknetError, log
+from ..files import blaming, replacing
+from ..zoo import cache_folder
+from .base import import_extra
+
+LIMIT_BYTES = 4_000_000_000
+ABANDONED_SECONDS = 3600
+
+
+def hash_of(*parts: bytes | memoryview | mmap.mmap) -> str:
+    digest = import_extra("xxhash").xxh3_128()
+    for part in parts:
+        digest.update(part)
+    return str(digest.hexdigest())
+
+
+def hash_of_file(path: Path) -> str:
+    with blaming(path, "read"), open(path, "rb") as file:
+        if not os.fstat(file.fileno()).st_size:
+            return hash_of()
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+            return hash_of(contents)
+
+
+def find(key: str) -> Path | None:
+    with suppress(OSError, DarknetError):
+        for entry in (cache_folder() / "compiled").glob(f"{key}-*"):
+            if entry.name == f"{key}-{hash_of_file(entry)}":
+                with suppress(OSError):
+                    entry.touch()  # marks it as recently used
+                return entry
+            entry.unlink()
+    return None
+
+
+def store(key: str, write: Callable[[Path], object]) -> None:
+    folder = cache_folder() / "compiled"
+    unnamed = folder / f".{os.urandom(8).hex()}"
+    try:
+        with replacing(unnamed) as draft:
+            write(draft)
+        unnamed.replace(folder / f"{key}-{hash_of_file(unnamed)}")
+    except (OSError, DarknetError):
+        log.warning("cannot write to %s, so the next run compiles again", folder)
+        log.warning("set DARKNET_PY_CACHE to a folder that you can write to")
+    with suppress(OSError):
+        _trim(folder)
+
+
+def _trim(folder: Path) -> None:
+    """Remove the least recently used entries past the limit, and drafts of killed processes."""
+    total = 0
+    entries = sorted(
+        ((path.stat(), path) for path in folder.iterdir()), key=lambda e: -e[0].st_mtime
+    )
+    for number, (status, path) in enumerate(entries):
+        total += status.st_size
+        if path.name.startswith("."):
+            if status.st_mtime < time.time() - ABANDONED_SECONDS:
+                path.unlink()
+        elif number and total > LIMIT_BYTES:
+            path.unlink()

@@ -1,0 +1,1 @@
+"""Images, video and boxes, in numpy and OpenCV."""

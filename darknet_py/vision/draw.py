@@ -1,0 +1,54 @@
+"""Draws boxes with legible labels."""
+
+import colorsys
+import threading
+
+import cv2
+import numpy as np
+
+from .detections import Detections
+from .fonts import font_for
+from .images import Image, with_channels
+
+Colour = tuple[int, ...]
+
+_drawing_text = threading.Lock()  # a font holds its current size
+
+
+def colour_of(number: int) -> Colour:
+    """Bright enough for black text; the golden ratio keeps neighbouring classes apart."""
+    rgb = colorsys.hsv_to_rgb((0.3 + number * 0.618034) % 1, 0.65, 1)
+    return tuple(round(255 * part) for part in reversed(rgb))
+
+
+def draw(image: Image, found: Detections, *, scores: bool = True) -> Image:
+    """A colour copy of the image, with each detection's box, name and confidence."""
+    picture = with_channels(image, 3).copy()
+    height, width = picture.shape[:2]
+    thickness, text_size = max(round((height + width) / 700), 1), max((height + width) // 80, 11)
+    found = found.shown()
+    corners = np.clip(found.xyxy.round(), 0, [width - 1, height - 1] * 2).astype(int).tolist()
+    rows = list(zip(corners, found.confidence, found.class_id.tolist(), found.names, strict=True))
+    for (x1, y1, x2, y2), _, number, _ in reversed(rows):
+        cv2.rectangle(picture, (x1, y1), (x2, y2), colour_of(number), thickness)
+
+    tags = []  # the best label is placed first, and drawn last
+    taken = np.zeros((height, width), bool)
+    with _drawing_text:
+        for (x1, y1, _, y2), confidence, number, name in rows:
+            font = font_for(name)
+            text = (name if font else f"class {number}") + (f" {confidence:.0%}" if scores else "")
+            font = font or cv2.FontFace("sans")
+            across = cv2.getTextSize((0, 0), text, (0, 0), font, text_size)[2] + text_size // 2
+            down, left = round(1.35 * text_size), max(min(x1, width - across), 0)
+            tops = [max(min(top, height - down), 0) for top in (y1 - down, y1, y1 + down, y2)]
+            top = next(
+                (t for t in tops if not taken[t : t + down, left : left + across].any()), tops[0]
+            )
+            taken[top : top + down, left : left + across] = True
+            tags.append((text, font, number, left, top, across, down))
+        for text, font, number, left, top, across, down in reversed(tags):
+            picture[top : top + down, left : left + across] = colour_of(number)
+            start = left + text_size // 4, top + text_size
+            cv2.putText(picture, text, start, (0, 0, 0), font, text_size)
+    return picture

@@ -1,0 +1,33 @@
+"""Where an image lies in the network's input."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..model import Resize
+from .boxes import Floats
+
+Size = tuple[int, int]  # width, height
+
+
+class Placement(NamedTuple):
+    """The image is resized to `inner` and centred on `canvas`, which pads or crops it."""
+
+    inner: Size
+    canvas: Size
+
+    @classmethod
+    def of(cls, image: Size, canvas: Size, resize: Resize) -> "Placement":
+        (width, height), (across, down) = image, canvas
+        if resize == "stretch":
+            return cls(canvas, canvas)
+        if (across * height < down * width) == (resize == "letterbox"):
+            return cls((across, max(height * across // width, 1)), canvas)
+        return cls((max(width * down // height, 1), down), canvas)
+
+    def undo(self, boxes: Floats) -> Floats:
+        """Centre boxes from fractions of the canvas to fractions of the image."""
+        if self.inner == self.canvas:
+            return boxes
+        growth = np.divide(self.canvas, self.inner, dtype=np.float32)
+        return np.concatenate([(boxes[:, :2] - 0.5) * growth + 0.5, boxes[:, 2:] * growth], 1)

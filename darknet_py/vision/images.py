@@ -1,0 +1,65 @@
+"""Reading and writing images, which are (height, width, channels), 8-bit, in OpenCV's BGR order."""
+
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import DarknetError, Problem
+from ..files import StrPath, blaming, replacing
+from .headers import image_size
+
+Image = NDArray[Any]
+
+READ_MODES = {1: cv2.IMREAD_GRAYSCALE, 4: cv2.IMREAD_UNCHANGED}
+CONVERSIONS = {
+    (1, 3): cv2.COLOR_GRAY2BGR,
+    (1, 4): cv2.COLOR_GRAY2BGRA,
+    (3, 1): cv2.COLOR_BGR2GRAY,
+    (3, 4): cv2.COLOR_BGR2BGRA,
+    (4, 1): cv2.COLOR_BGRA2GRAY,
+    (4, 3): cv2.COLOR_BGRA2BGR,
+}
+
+
+def read_image(path: StrPath, channels: int = 3) -> Image:
+    """The image, upright by its EXIF orientation."""
+    image_size(path)  # refuses what is not an image, or too large
+    with blaming(path, "read"):
+        data = np.fromfile(path, np.uint8)  # cv2.imread fails on some paths on Windows
+    try:
+        image = cv2.imdecode(data, READ_MODES.get(channels, cv2.IMREAD_COLOR))
+    except cv2.error:
+        image = None
+    if image is None:
+        raise DarknetError(Problem(Path(path), None, "the image is damaged or cut short"))
+    return with_channels(
+        (image // 256).astype(np.uint8) if image.dtype == np.uint16 else image, channels
+    )
+
+
+def with_channels(image: Image, channels: int) -> Image:
+    if not isinstance(image, np.ndarray) or image.dtype != np.uint8 or image.ndim not in (2, 3):
+        got = (
+            f"{image.dtype} {image.shape}"
+            if isinstance(image, np.ndarray)
+            else type(image).__name__
+        )
+        raise DarknetError(f"expected a path, or a uint8 array as cv2.imread gives it; got {got}")
+    image = np.atleast_3d(image)
+    change = image.shape[2], channels
+    if not image.size or (change[0] != channels and change not in CONVERSIONS):
+        raise DarknetError(f"expected an image (height, width, {channels}); got {image.shape}")
+    return (
+        image if change[0] == channels else np.atleast_3d(cv2.cvtColor(image, CONVERSIONS[change]))
+    )
+
+
+def write_image(path: StrPath, image: Image) -> None:
+    suffix = Path(path).suffix
+    if not cv2.haveImageWriter(f"image{suffix}"):
+        raise DarknetError(Problem(Path(path), None, "use a name that ends in .jpg or .png"))
+    with replacing(path) as draft:
+        draft.write_bytes(cv2.imencode(suffix, image)[1].data)

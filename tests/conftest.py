@@ -1,0 +1,60 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+from support import BASE, FIXTURES
+
+from darknet_py.cli.main import main
+from darknet_py.errors import log
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["DARKNET_PY_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    """Every test starts in an empty folder, with no display and the log as a library has it."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("DISPLAY", raising=False)
+    monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
+    log.handlers, log.propagate = [], True
+
+
+@pytest.fixture
+def project(tmp_path_factory):
+    """A copy of the small detector and its dataset, with one of the input cases laid over it."""
+
+    def build(case=None):
+        folder = tmp_path_factory.mktemp("p")
+        for source in [BASE, *([FIXTURES / "inputs" / case] if case else [])]:
+            shutil.copytree(source, folder, dirs_exist_ok=True)
+        return folder
+
+    return build
+
+
+@pytest.fixture
+def base(project):
+    return project()
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command, checks its exit status, and returns what it printed."""
+
+    def run(*words, status=0):
+        try:
+            actual = main([str(word) for word in words])
+        except SystemExit as stop:
+            actual = stop.code
+        printed = capsys.readouterr()
+        assert actual == status, printed.err
+        return printed
+
+    return run

@@ -1,0 +1,94 @@
+"""Resize, decode and NMS against what was recorded from the C Darknet."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import FIXTURES, assert_close, cases
+
+from darknet_py import Darknet, Detector
+from darknet_py.cfg.sections import BoxHead
+from darknet_py.vision.boxes import iou_matrix, to_corners
+from darknet_py.vision.fit import fit
+from darknet_py.vision.geometry import Placement
+from darknet_py.vision.nms import suppress
+
+
+def as_image(planes):
+    return np.ascontiguousarray((planes[::-1] * 255).round().astype(np.uint8).transpose(1, 2, 0))
+
+
+def fitted(planes, target, resize):
+    placement = Placement.of(planes.shape[:0:-1], target.shape[:0:-1], resize)
+    return fit(as_image(planes), placement).transpose(2, 0, 1)[::-1] / 255
+
+
+@pytest.mark.parametrize("resize", ["stretch", "letterbox"])
+def test_resize_is_darknets(resize):
+    recorded = np.load(FIXTURES / "heads/resize.npz")
+    for number in [key.removeprefix("source") for key in recorded if key.startswith("source")]:
+        expected = recorded[resize + number]
+        assert_close(fitted(recorded["source" + number], expected, resize), expected, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "shape", [(900, 1400, 3), (2, 1, 3), (30, 40000, 1), (700, 50, 5), (440, 9, 4)]
+)
+def test_resize_of_any_size_is_corner_aligned_bilinear(shape):
+    image = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    planes = torch.from_numpy(image).permute(2, 0, 1)[None].double()
+    expected = torch.nn.functional.interpolate(
+        planes, (64, 96), mode="bilinear", align_corners=True
+    )
+    actual = fit(image, Placement.of(shape[1::-1], (96, 64), "stretch"))
+    assert np.abs(actual - expected[0].permute(1, 2, 0).numpy()).max() < 0.05
+
+
+def assert_finds(found, boxes, scores):
+    rows, classes = np.nonzero(scores)
+    assert len(found) == len(rows) > 0
+    expected = np.column_stack([boxes[rows], scores[rows, classes], classes])
+    actual = np.column_stack([found.relative, found.confidence, found.class_id])
+    nearest = np.abs(expected[:, None] - actual).sum(2).argmin(1)
+    assert_close(actual[nearest], expected, 3e-5)
+
+
+@pytest.mark.parametrize("engine", ["torch", "openvino"])
+@cases(FIXTURES / "heads")
+def test_boxes_scores_and_each_nms(path, engine):
+    recorded = np.load(path.with_suffix(".npz"))
+    detector = Detector(path, path.with_suffix(".weights"), engine=engine)
+    net = Darknet(path, path.with_suffix(".weights"))
+    image, threshold = as_image(recorded["source"]), float(recorded["thresh"])
+    beta = net.graph.all(BoxHead)[-1].section.beta_nms
+    for resize in [each for each in ("stretch", "letterbox") if f"{each}_input" in recorded]:
+        maps = net(torch.from_numpy(recorded[f"{resize}_input"]))
+        for head, each in zip(net.graph.heads, maps, strict=True):
+            assert_close(each, recorded[f"{resize}_head{head.index}"], 3e-5)
+        for kind, exponent in {
+            "scores": None,
+            "default": None,
+            "greedynms": 0.6,
+            "diounms": beta,
+        }.items():
+            detector.spec = dataclasses.replace(detector.spec, resize=resize, nms_exponent=exponent)
+            found = detector(
+                image, threshold, 1 if kind == "scores" else float(recorded["nms_thresh"])
+            )
+            assert_finds(found, recorded[f"{resize}_boxes"], recorded[f"{resize}_{kind}"])
+
+
+@given(st.integers(0, 2**32), st.integers(0, 400), st.integers(1, 5))
+def test_nms_in_blocks_is_the_plain_greedy_one(seed, count, classes):
+    random = np.random.default_rng(seed)
+    boxes = random.uniform([0, 0, 0.1, 0.1], [1, 1, 0.5, 0.5], (count, 4))
+    scores, labels = random.random(count), random.integers(classes, size=count)
+    clash = (iou_matrix(to_corners(boxes), to_corners(boxes)) > 0.45) & (labels == labels[:, None])
+    kept = []
+    for row in np.argsort(-scores):
+        if not clash[row, kept].any():
+            kept.append(row)
+    assert suppress(boxes, scores, labels, 0.45, None).tolist() == kept
