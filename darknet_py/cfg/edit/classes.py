@@ -1,5 +1,7 @@
 """Changes the classes of a cfg."""
 
+from collections.abc import Sequence
+
 from ...errors import DarknetError, Problem
 from ..resolve import resolve
 from ..sections import AnchorHead, Yolo
@@ -7,18 +9,23 @@ from ..syntax import Cfg
 from .coupled import with_head_values
 
 
-def with_classes(cfg: Cfg, classes: int) -> Cfg:
-    """Set `classes` in every head, and `filters` in the convolution before it."""
+def with_classes(cfg: Cfg, classes: int, former: Sequence[int] = ()) -> Cfg:
+    """Set `classes` in every head, and `filters` in the convolution before it.
+
+    `former` may give each class's old number (or -1), so that `counters_per_class` can follow.
+    """
     graph = resolve(cfg)
     if not graph.all(AnchorHead):
         message = "it has no [yolo], [Gaussian_yolo] or [region] section"
         raise DarknetError(Problem(cfg.path, None, message))
-    if classes < 1:
-        raise DarknetError(f"a model needs at least one class, not {classes}")
+    if not 0 < classes <= 1e6:
+        raise DarknetError(f"a model needs 1 to 1,000,000 classes, not {classes}")
     values: dict[int, dict[str, object]] = {}
     for head in graph.all(AnchorHead):
         values[head.index] = {"classes": classes}
         counters = head.section.counters_per_class if isinstance(head.section, Yolo) else ()
-        if len(counters) not in (0, classes):  # they counted other classes: weigh all alike
-            values[head.index]["counters_per_class"] = ",".join("1" * classes)
+        if counters and (former or len(counters) != classes):
+            known = former and 0 <= min(former) <= max(former) < len(counters)
+            counts = [counters[old] for old in former] if known else [1] * classes
+            values[head.index]["counters_per_class"] = ",".join(map(str, counts))
     return with_head_values(graph, values)

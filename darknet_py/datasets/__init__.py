@@ -1,0 +1,1 @@
+"""Labelled images in Darknet's layout: reading, checking, converting, and fitting anchors."""

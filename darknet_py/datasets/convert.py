@@ -1,0 +1,183 @@
+"""Builds a dataset in Darknet's layout from other tools' annotations. The source is only read."""
+
+import os
+import shutil
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from ..cfg.datafile import read_names, write_names
+from ..errors import DarknetError, Problem, report
+from ..files import StrPath, blaming, folders_around, locate, write_text
+from ..vision.boxes import Floats, to_centres
+from ..vision.headers import IMAGE_SUFFIXES, image_size
+from .formats import Annotated, coco_images, read_box_list, read_voc
+from .labels import write_labels
+
+
+class Converted(NamedTuple):
+    data: Path
+    images: int
+    boxes: int
+    names: list[str]
+
+
+def convert(
+    source: StrPath,
+    out: StrPath,
+    *,
+    images: StrPath | None = None,
+    names: StrPath | None = None,
+    valid: float = 0.2,
+    seed: int = 0,
+) -> Converted:
+    """`source` is a folder of VOC XML, a COCO .json or a list. `valid` is the share held out."""
+    source, out = Path(source), Path(out)
+    if not 0 <= valid <= 1:
+        raise DarknetError(f"the share of validation images must be 0 to 1, not {valid}")
+    with blaming(out, "write"):
+        if out.exists() and any(out.iterdir()):
+            raise DarknetError(Problem(out, None, "this folder is not empty", "choose a new one"))
+    problems: list[Problem] = []
+    entries, found_names = _read(source, problems)
+    class_names = read_names(names) if names else found_names
+    finder, labelled = _Finder(source, Path(images) if images else None), {}
+    for entry in tqdm(entries, "checking", leave=False, unit="image", disable=None):
+        try:
+            image = finder.find(entry)
+            if image in labelled:
+                raise DarknetError(Problem(entry.file, entry.line, f"{image} is annotated twice"))
+            labelled[image] = _rows(entry, image, class_names, problems)
+        except DarknetError as error:
+            problems += error.problems
+    if not entries and not problems:
+        problems.append(Problem(source, None, "found no annotations in it"))
+    report(problems)
+
+    listed, taken = [], set()
+    for image, rows in labelled.items():
+        stem = next(
+            s
+            for n in range(len(labelled) + 1)
+            if (s := image.stem + (f"-{n}" if n else "")).casefold() not in taken
+        )
+        taken.add(stem.casefold())
+        listed.append(f"images/{stem}{image.suffix}")
+        write_labels(out / f"images/{stem}.txt", rows)
+        _link_or_copy(image, out / listed[-1])
+    held = set(
+        np.random.default_rng(seed).permutation(len(listed))[: round(valid * len(listed))].tolist()
+    )
+    keys = [f"classes = {len(class_names)}", "names = obj.names", "backup = backup"]
+    for split in ("train", "valid"):
+        if lines := [
+            f"{name}\n" for n, name in enumerate(listed) if (n in held) == (split == "valid")
+        ]:
+            write_text(out / f"{split}.txt", "".join(lines))
+            keys.append(f"{split} = {split}.txt")
+    write_names(out / "obj.names", class_names)
+    write_text(out / "obj.data", "".join(f"{key}\n" for key in keys))
+    return Converted(out / "obj.data", len(listed), sum(map(len, labelled.values())), class_names)
+
+
+def _read(source: Path, problems: list[Problem]) -> tuple[list[Annotated], list[str]]:
+    if source.suffix.lower() == ".json":
+        return coco_images(source)
+    if source.is_dir() or source.suffix.lower() == ".xml":
+        entries = []
+        for file in sorted(source.rglob("[!.]*.[xX][mM][lL]")) if source.is_dir() else [source]:
+            try:
+                entries.append(read_voc(file))
+            except DarknetError as error:
+                problems += error.problems
+        return entries, sorted({box.label for entry in entries for box in entry.boxes})
+    entries = list(read_box_list(source))
+    labels = {box.label for entry in entries for box in entry.boxes}
+    if labels and all(label.isdecimal() and len(label) < 7 for label in labels):
+        return entries, [str(number) for number in range(max(map(int, labels)) + 1)]
+    return entries, sorted(labels)
+
+
+@dataclass
+class _Finder:
+    """Finds an annotation's image by its path, or else by its name below a folder."""
+
+    source: Path
+    folder: Path | None
+    _by_stem: dict[str, list[Path]] | None = None
+
+    def find(self, entry: Annotated) -> Path:
+        folders = [self.folder] if self.folder else folders_around(entry.file)
+        for name in filter(None, entry.candidates):
+            if direct := locate(name, folders):
+                return direct
+            wanted = Path(name.replace("\\", "/"))
+            found = [
+                each for each in self._index()[wanted.stem] if wanted.suffix in (".*", each.suffix)
+            ]
+            # Of several, prefer the one beside the annotation, then VOC's photo to its masks.
+            nearer = [each for each in found if each.parent.samefile(entry.file.parent)]
+            found = nearer or [each for each in found if each.parent.name == "JPEGImages"] or found
+            if len(found) > 1:
+                message = f"its image may be {found[0]} or {found[1]}"
+                raise DarknetError(
+                    Problem(entry.file, entry.line, message, "name the folder with --images")
+                )
+            if found:
+                return found[0]
+        message = f"the image {entry.candidates[-1] or entry.candidates[0]} was not found"
+        raise DarknetError(
+            Problem(entry.file, entry.line, message, "name its folder with --images")
+        )
+
+    def _index(self) -> dict[str, list[Path]]:
+        if self._by_stem is None:
+            self._by_stem = defaultdict(list)
+            here = self.source.absolute() if self.source.is_dir() else self.source.absolute().parent
+            usual = [
+                each
+                for name in ("JPEGImages", "images", "*20[0-9][0-9]")
+                for each in here.parent.glob(name)
+            ]
+            files = {
+                file
+                for root in ([self.folder] if self.folder else [here, *usual])
+                for file in root.rglob("*")
+            }
+            for file in sorted(files):
+                if file.suffix.lower() in IMAGE_SUFFIXES:
+                    self._by_stem[file.stem].append(file)
+        return self._by_stem
+
+
+def _rows(entry: Annotated, image: Path, names: list[str], problems: list[Problem]) -> Floats:
+    size = image_size(image)
+    if entry.size and entry.size != size:
+        message = "it was labelled at {}x{}, but {} is {}x{}".format(*entry.size, image, *size)
+        hint = "the image was resized since, or its EXIF rotation was ignored when labelling"
+        raise DarknetError(Problem(entry.file, entry.line, message, hint))
+    rows = []
+    for label, corners, _ in (box for box in entry.boxes if not box.crowd):
+        if label not in names and not (label.isdecimal() and float(label) < len(names)):
+            raise DarknetError(
+                Problem(entry.file, entry.line, f"the class {label!r} is not in the names")
+            )
+        box = to_centres((np.array([corners]) / (size * 2)).clip(0, 1))[0]
+        if box[2:].min() > 1e-6:
+            rows.append([names.index(label) if label in names else int(label), *box])
+        else:
+            message = f"left out a {label} box of {image.name} that has no area inside the image"
+            problems.append(Problem(entry.file, entry.line, message, severity="warning"))
+    return np.array(rows)
+
+
+def _link_or_copy(image: Path, target: Path) -> None:
+    with blaming(target, "write"):
+        try:
+            os.link(image.resolve(), target)
+        except OSError:  # another disk, or one without hard links
+            shutil.copyfile(image, target)

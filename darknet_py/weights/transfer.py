@@ -1,0 +1,148 @@
+"""Carries weights from one graph to an edited one, keeping what the network computes."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..cfg.agreement import feeder
+from ..cfg.graph import INPUT, Graph, Node
+from ..cfg.sections import AnchorHead, Convolutional, Layer, Route
+from .alignment import align
+from .file import Array, Weights, array_name
+from .fresh import completed
+from .head_rows import Indices, former_rows, silent_bias, size_correction
+
+
+@dataclass
+class Transfer:
+    """The new weights, and what became of each layer that has any."""
+
+    weights: Weights
+    kept: list[int] = field(default_factory=list)
+    resized: list[int] = field(default_factory=list)
+    new: list[int] = field(default_factory=list)
+    dropped: list[int] = field(default_factory=list)  # by their old indices
+
+    def __str__(self) -> str:
+        lines = [f"weights: {len(self.kept)} layers kept whole"]
+        groups = {"resized": self.resized, "new": self.new, "dropped (old numbers)": self.dropped}
+        lines += [f"  {name}: {', '.join(map(str, each))}" for name, each in groups.items() if each]
+        return "\n".join(lines)
+
+
+def former_classes(
+    old: Sequence[str] | None, new: Sequence[str] | None, before: int, after: int
+) -> list[int]:
+    """Each class's old number, or -1: by name, or by position if only the names can differ."""
+    if not (old and new):
+        return list(range(after)) if before == after else [-1] * after
+    numbers = {name.casefold(): number for number, name in reversed(list(enumerate(old)))}
+    return list(range(after)) if old == new else [numbers.get(name.casefold(), -1) for name in new]
+
+
+def carry(
+    old: Graph,
+    weights: Weights,
+    new: Graph,
+    classes: Sequence[int] | None = None,
+    matches: dict[int, int] | None = None,
+    seed: int = 0,
+) -> Transfer:
+    """`classes` holds each class's old number, and `matches` each layer's, if they are known."""
+    matches = align(old, new) if matches is None else matches
+    classes = classes or former_classes(None, None, old.classes, new.classes)
+    old_heads, new_heads = _fed_heads(old), _fed_heads(new)
+    rows: dict[int, Indices] = {}
+    for index, former in list(matches.items()):
+        before, after = old_heads.get(former), new_heads.get(index)
+        if before and after and before.box_fields == after.box_fields:
+            rows[index] = former_rows(before, after, classes)
+        else:
+            rows[index] = _leading(
+                old.nodes[former].shape.channels, new.nodes[index].shape.channels
+            )
+    old_origins = _origins(old, {n.index: np.arange(n.shape.channels) for n in old.nodes}, None)
+    new_origins = _origins(new, rows, matches)
+
+    result = Transfer(Weights(completed(new, {}, seed), weights.seen))
+    for node in (node for node in new.nodes if node.tensors):
+        arrays = {
+            t.name: result.weights.arrays[array_name(node.index, t.name)] for t in node.tensors
+        }
+        head, was = new_heads.get(node.index), old.nodes[matches.get(node.index, 0)]
+        bias = arrays.get("conv.bias", arrays.get("norm.bias"))
+        if head and bias is not None:
+            arrays["conv.weight"][:], bias[:] = 0, silent_bias(head)
+        sources = {name: weights.arrays.get(array_name(was.index, name)) for name in arrays}
+        if node.index not in matches or any(source is None for source in sources.values()):
+            result.new.append(node.index)
+            continue
+        columns = _former_columns(old_origins[was.sources[0]], new_origins[node.sources[0]])
+        for name, source in sources.items():
+            assert source is not None
+            _copy(source, arrays[name], node, rows[node.index], columns)
+        if head and bias is not None and was.index in old_heads:
+            bias += size_correction(old_heads[was.index], head)
+        same = all(np.array_equal(source, arrays[name]) for name, source in sources.items())  # type: ignore[arg-type]
+        (result.kept if same else result.resized).append(node.index)
+    result.dropped = sorted({n.index for n in old.nodes if n.tensors} - set(matches.values()))
+    return result
+
+
+def _fed_heads(graph: Graph) -> dict[int, AnchorHead]:
+    """From each output convolution's index to its head."""
+    return {
+        conv.index: head.section for head in graph.all(AnchorHead) if (conv := feeder(graph, head))
+    }
+
+
+def _leading(before: int, after: int) -> Indices:
+    return np.where(np.arange(after) < before, np.arange(after), -1)
+
+
+def _origins(
+    graph: Graph, rows: dict[int, Indices], matches: dict[int, int] | None
+) -> dict[int, list[Hashable]]:
+    """For each channel of each map: the old layer and filter that made it."""
+    origins: dict[int, list[Hashable]] = {
+        INPUT: [(INPUT, c) for c in range(graph.net.shape.channels)]
+    }
+    for node in graph.nodes:
+        inputs = [origins[source] for source in node.sources]
+        if isinstance(route := node.section, Route):
+            blocks = ((each, len(each) // route.groups) for each in inputs)
+            origins[node.index] = [c for each, n in blocks for c in each[route.group_id * n :][:n]]
+        elif isinstance(node.section, Convolutional) or node.shape.channels != len(inputs[0]):
+            layer = node.index if matches is None else matches.get(node.index)
+            filters = rows.get(node.index, np.full(node.shape.channels, -1))
+            origins[node.index] = [(layer, row) for row in filters.tolist()]
+        else:
+            origins[node.index] = inputs[0]
+    return origins
+
+
+def _former_columns(before: list[Hashable], after: list[Hashable]) -> Indices:
+    """Inputs follow their origin. Those of unknown origin take the places that are left."""
+    places = defaultdict(list)
+    for column, origin in enumerate(before):
+        places[origin].append(column)
+    columns = np.array([places[origin].pop(0) if places[origin] else -1 for origin in after])
+    left, unknown = np.setdiff1d(np.arange(len(before)), columns), np.flatnonzero(columns < 0)
+    columns[unknown[: len(left)]] = left[: len(unknown)]
+    return columns
+
+
+def _copy(source: Array, target: Array, node: Node[Layer], rows: Indices, columns: Indices) -> None:
+    if not isinstance(node.section, Convolutional):
+        overlap = tuple(map(slice, np.minimum(source.shape, target.shape)))
+        target[overlap] = source[overlap]
+        return
+    kept = source[rows[rows >= 0]]
+    if source.ndim == 4:  # new inputs start at zero, so that they change nothing yet
+        if node.section.groups > 1:
+            columns = _leading(source.shape[1], target.shape[1])
+        kept = kept[:, columns]
+        kept[:, columns < 0] = 0
+    target[rows >= 0] = kept
