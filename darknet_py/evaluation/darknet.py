@@ -1,0 +1,164 @@
+"""Mean average precision, by the protocol of Darknet's `detector map`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from ..cfg.datafile import DataFile, read_names
+from ..datasets.dataset import Dataset, load_boxes
+from ..errors import DarknetError, Problem
+from ..files import StrPath
+from ..predict import Detector
+from ..vision.boxes import Floats, iou_matrix, to_corners
+from ..vision.detections import Detections
+
+CANDIDATE_THRESHOLD = 0.005
+
+
+class ClassResult(NamedTuple):
+    name: str
+    truths: int
+    ap: float
+    true_positives: int  # these two count the detections above `Evaluation.threshold`
+    false_positives: int
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    classes: list[ClassResult]
+    images: int
+    detections: int
+    average_iou: float  # over the detections above `threshold`, with false ones as 0
+    iou: float
+    points: int
+    threshold: float
+
+    @property
+    def map50(self) -> float:
+        """The mean over all classes, at the overlap `iou` (0.5 unless another was asked for)."""
+        return float(np.mean([each.ap for each in self.classes]))
+
+    @property
+    def truths(self) -> int:
+        return sum(each.truths for each in self.classes)
+
+    @property
+    def true_positives(self) -> int:
+        return sum(each.true_positives for each in self.classes)
+
+    @property
+    def false_positives(self) -> int:
+        return sum(each.false_positives for each in self.classes)
+
+    @property
+    def precision(self) -> float:
+        return self.true_positives / max(self.true_positives + self.false_positives, 1)
+
+    @property
+    def recall(self) -> float:
+        return self.true_positives / max(self.truths, 1)
+
+    @property
+    def f1(self) -> float:
+        return 2 * self.precision * self.recall / (self.precision + self.recall or 1)
+
+    @property
+    def protocol(self) -> str:
+        area = f"{self.points} recall points" if self.points else "area under the curve"
+        return f"Darknet's detector map: IoU above {self.iou:g}, {area}, every class counted"
+
+
+def evaluate(
+    data: StrPath, detector: Detector, *, iou: float = 0.5, points: int = 0, threshold: float = 0.25
+) -> Evaluation:
+    """Score the `valid` list of a .data file. `threshold` affects precision and recall, not mAP."""
+    if not 0 < iou < 1 or points == 1 or points < 0:
+        raise DarknetError(
+            f"iou={iou} must lie between 0 and 1, and points={points} be 0 or over 1"
+        )
+    file, classes = DataFile.read(data), len(detector.names)
+    dataset = load_boxes(file, file.validation_split, classes)
+    names = read_names(file.names, classes) if file.names else detector.names
+    difficult = load_boxes(file, "difficult", classes) if "difficult" in file.lines else None
+    if difficult and len(difficult) != len(dataset):
+        message = "this list must have one line for each line of the valid list"
+        raise DarknetError(Problem(file.file("difficult"), None, message))
+    return score(dataset, detector, names, difficult, iou, points, threshold)
+
+
+def detect_all(
+    images: list[str], detector: Detector, threshold: float, nms: float = 0.45
+) -> Iterator[Detections]:
+    stream = detector.stream(map(Path, images), threshold, nms, on_error=_stop)
+    for _, found in tqdm(
+        stream, "evaluating", len(images), leave=False, unit="image", disable=None
+    ):
+        yield found
+
+
+def _stop(error: DarknetError) -> None:
+    raise error  # a score over some of the images would mislead
+
+
+def score(
+    dataset: Dataset,
+    detector: Detector,
+    names: list[str],
+    difficult: Dataset | None = None,
+    iou: float = 0.5,
+    points: int = 0,
+    threshold: float = 0.25,
+) -> Evaluation:
+    parts = []
+    for index, found in enumerate(detect_all(dataset.images, detector, CANDIDATE_THRESHOLD)):
+        truth, overlap = _nearest(found, dataset.labels(index), iou)
+        # The best detection of a truth takes it, and later ones do not fall back to another.
+        first = np.zeros(len(found), bool)
+        first[np.unique(truth, return_index=True)[1]] = True
+        counted = np.ones(len(found), bool)
+        if difficult:
+            counted = (truth >= 0) | (_nearest(found, difficult.labels(index), iou)[0] < 0)
+        columns = found.class_id, found.confidence, overlap * (first & (truth >= 0))
+        parts.append(np.column_stack(columns).astype(np.float32)[counted])
+
+    table = np.concatenate(parts)
+    label, confidence, overlap = table[np.lexsort((-table[:, 1], table[:, 0]))].T
+    bounds = np.searchsorted(label, np.arange(len(names) + 1))
+    truths = np.bincount(dataset.rows[:, 0].astype(int), minlength=len(names)).tolist()
+    hit, confident = overlap > 0, confidence > threshold
+    classes = []
+    for name, count, start, end in zip(names, truths, bounds[:-1], bounds[1:], strict=True):
+        hits, shown = hit[start:end], confident[start:end]
+        ap = average_precision(hits, count, points)
+        classes.append(
+            ClassResult(name, count, ap, int(hits[shown].sum()), int((~hits[shown]).sum()))
+        )
+    average_iou = float(overlap[confident].mean()) if confident.any() else 0.0
+    return Evaluation(classes, len(dataset), len(table), average_iou, iou, points, threshold)
+
+
+def _nearest(found: Detections, rows: Floats, iou: float) -> tuple[NDArray[np.intp], Floats]:
+    """For each detection, the truth of its class that it overlaps most (or -1), and by how much."""
+    if not len(rows):
+        return np.full(len(found), -1), np.zeros(len(found))
+    overlaps = iou_matrix(to_corners(found.relative), to_corners(rows[:, 1:]))
+    overlaps = np.where((found.class_id[:, None] == rows[:, 0]) & (overlaps > iou), overlaps, 0)
+    best = overlaps.max(1)
+    return np.where(best > 0, overlaps.argmax(1), -1), best
+
+
+def average_precision(hits: NDArray[np.bool_], truths: int, points: int = 0) -> float:
+    """`hits` says of each detection, best first, whether it found a new truth."""
+    if not truths or not len(hits):
+        return 0.0
+    found = hits.cumsum()
+    envelope = np.maximum.accumulate((found / np.arange(1, len(hits) + 1))[::-1])[::-1]
+    if not points:
+        return float(envelope[hits].sum() / truths)
+    reached = np.searchsorted(found * (points - 1), np.arange(points) * truths)
+    return float(np.append(envelope, 0)[reached].mean())

@@ -1,0 +1,1 @@
+"""Training, driven by the cfg."""

@@ -1,0 +1,138 @@
+"""The network with its optimiser: one update from one batch."""
+
+import math
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from ..cfg.graph import Graph
+from ..cfg.summary import bflops
+from ..errors import DarknetError
+from ..nn.devices import supports
+from ..nn.network import Darknet
+from .average import Average
+from .loader import Batch
+from .optimizer import make_optimizer, update
+from .schedule import LAYERS, fixed_statistics, frozen_layers, learning_rate
+from .team import Team
+
+
+class Diverged(Exception):
+    """Its message says what stopped being finite."""
+
+
+class Learner:
+    def __init__(self, net: Darknet, team: Team, precision: str, seed: int) -> None:
+        if precision == "auto":
+            precision = fastest_precision(net.graph, team.device)
+        if precision not in ("float32", "bfloat16") or not supports(team.device, precision):
+            raise DarknetError(f"this {team.device.type} cannot train in {precision}: use float32")
+        self.precision, self.team, self.seed = precision, team, seed
+        self.net: Darknet = net.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.optimizer, self.average = make_optimizer(net), Average(net)
+        self.parallel: nn.Module = net
+        self.frozen: set[int] | None = None
+        _start_training(net)
+        for node in net.graph.nodes:
+            if node.section.onlyforward:
+                net.layers[node.index].register_forward_hook(lambda _, __, output: output.detach())
+
+    def step(self, iteration: int, parts: list[Batch]) -> dict[str, float]:
+        """Update from this process's mini-batches. Returns the team's loss terms per image."""
+        keys = self.net.graph.net
+        self._freeze(frozen_layers(self.net.graph, iteration))
+        torch.manual_seed(
+            np.random.default_rng([self.seed, LAYERS, iteration, self.team.rank]).integers(2**63)
+        )
+        self.net.seen = iteration * keys.batch
+        sums: dict[str, Any] = {}
+        for part in parts:
+            hold: Any = getattr(self.parallel, "no_sync", nullcontext)
+            with nullcontext() if part is parts[-1] else hold():
+                with self._mixed():
+                    maps = self.parallel(self._input(part))
+                terms = self.net.loss(
+                    maps, torch.from_numpy(part.targets), part.images.shape[2:0:-1]
+                )
+                loss = torch.stack(list(terms.values())).sum()
+                if loss.requires_grad:  # DistributedDataParallel divides by the team's size
+                    (loss * self.team.size / keys.batch).backward()
+            sums = {name: sums.get(name, 0) + term.detach() for name, term in terms.items()}
+
+        totals = self.team.total(torch.stack(list(sums.values()))) / keys.batch
+        means = dict(zip(sums, totals.tolist(), strict=True))
+        if faulty := [name for name, value in means.items() if not math.isfinite(value)]:
+            raise Diverged(f"the {' and '.join(faulty)} loss")
+        update(self.optimizer, learning_rate(keys, iteration, self.seed))
+        self.average.update(iteration)
+        return means
+
+    @torch.no_grad()
+    def refit_statistics(self, batches: Iterable[Batch]) -> None:
+        """Measure the average's batch-norm statistics anew: running ones trail the weights."""
+        net = self.average.net
+        _start_training(net)
+        norms = [m for m in net.modules() if isinstance(m, nn.BatchNorm2d) and m.training]
+        net.eval()  # without dropout, as at inference
+        for norm in norms:
+            norm.train().reset_running_stats()
+            norm.momentum = None  # an even mean
+        for batch in batches if norms else ():
+            with self._mixed():
+                net(self._input(batch))
+
+    def require_finite(self) -> None:
+        for name, tensor in self.net.state_dict().items():
+            if not tensor.sum().isfinite():
+                raise Diverged(f"a value in {self.net.graph.nodes[int(name.split('.')[1])]}")
+
+    def state(self) -> dict[str, Any]:
+        parts: dict[str, Any] = {
+            "net": self.net,
+            "average": self.average.net,
+            "optimizer": self.optimizer,
+        }
+        return {name: part.state_dict() for name, part in parts.items()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.net.load_state_dict(state["net"])
+        self.average.net.load_state_dict(state["average"])
+        # Momentum comes from the run, and the settings from the cfg as it is now.
+        groups = self.optimizer.state_dict()["param_groups"]
+        self.optimizer.load_state_dict(
+            {"state": state["optimizer"]["state"], "param_groups": groups}
+        )
+
+    def _freeze(self, frozen: set[int]) -> None:
+        if frozen == self.frozen:
+            return
+        self.frozen = frozen
+        for index, layer in enumerate(self.net.layers):
+            layer.requires_grad_(index not in frozen)
+        self.parallel = self.net
+        if self.team.size > 1 and any(each.requires_grad for each in self.net.parameters()):
+            self.parallel = DistributedDataParallel(self.net, find_unused_parameters=True)
+
+    def _mixed(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.team.device.type, torch.bfloat16, self.precision == "bfloat16")
+
+    def _input(self, batch: Batch) -> Tensor:
+        pixels = torch.from_numpy(batch.images).to(self.team.device)
+        return pixels.float().div_(255).permute(0, 3, 1, 2)
+
+
+def fastest_precision(graph: Graph, device: torch.device) -> str:
+    """On a CPU, bfloat16 speeds up convolutions and slows batch norm, so thin networks lose."""
+    work_per_value = 1e9 * bflops(graph) / sum(node.shape.total for node in graph.nodes)
+    pays = device.type != "cpu" or work_per_value > 150
+    return "bfloat16" if pays and supports(device, "bfloat16") else "float32"
+
+
+def _start_training(net: Darknet) -> None:
+    net.train()
+    net.layers[: fixed_statistics(net.graph)].eval()

@@ -1,0 +1,195 @@
+"""The training loop."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from ..errors import DarknetError, log
+from .interrupts import deferring_interrupts
+from .job import Job
+from .learner import Diverged, Learner
+from .loader import Loader, Request
+from .memory import keeping_freed_memory
+from .monitor import Monitor
+from .run import History, Run
+from .schedule import input_size, learning_rate
+from .validation import validate
+
+SAVE_SECONDS = 600  # on a slow machine, `save_every` iterations can be hours
+
+
+class Trained(NamedTuple):
+    cfg: Path
+    final: Path
+    best: Path
+    final_score: float  # mAP50, or a classifier's top-1
+    best_score: float
+
+
+class Step(NamedTuple):
+    """What `on_step` is told after each iteration."""
+
+    iteration: int
+    loss: float
+    average_loss: float
+    rate: float
+    seconds: float
+    saved: bool
+    score: float | None  # if the iteration ended with a validation
+
+
+@dataclass(frozen=True)
+class Options:
+    """What few users need to change."""
+
+    save_every: int = 100
+    keep_every: int = 0  # also keep numbered weights, every this many iterations
+    validate_every: int = 0  # 0 is every four epochs, and at least 100 iterations apart
+    iou: float = 0.5
+    continue_from_seen: bool = False  # start at the iteration in the weights' header
+    set_aside: bool = False  # move an earlier run out of the way, instead of refusing
+    on_step: Callable[[Step], None] | None = None
+
+
+class Loop:
+    def __init__(self, job: Job, run: Run, history: History, learner: Learner, options: Options):
+        self.job, self.run, self.history, self.learner, self.options = (
+            job,
+            run,
+            history,
+            learner,
+            options,
+        )
+        self.keys, self.team = job.graph.net, learner.team
+        self.loader = Loader(job.train, job.graph, history.seed)
+        self.saved_at, self.saved_iteration = time.monotonic(), history.iteration
+        self.monitor = Monitor(run, history, self.keys.max_batches) if self.team.leads else None
+
+    def finish(self) -> Trained:
+        history, run = self.history, self.run
+        if history.iteration >= self.keys.max_batches:
+            log.warning(
+                "the run has reached max_batches=%d: raise it to train on", self.keys.max_batches
+            )
+        elif self.team.leads:
+            where = f"{self.team.device} in {self.learner.precision}"
+            log.info(
+                "training on %d images, on %s, into %s", len(self.job.train), where, run.folder
+            )
+        try:
+            with keeping_freed_memory():
+                self._iterate()
+        except Diverged as cause:
+            message = (
+                f"training diverged at iteration {history.iteration}: {cause} is NaN or infinite"
+            )
+            hint = (
+                f"lower learning_rate, lengthen burn_in or set max_delta=5 in the heads; "
+                f"{run.weights('last')} holds iteration {self.saved_iteration}"
+            )
+            raise DarknetError(
+                self.job.graph.problem(None, "learning_rate", message, hint)
+            ) from None
+        except torch.OutOfMemoryError:
+            raise DarknetError(
+                self.job.graph.problem(
+                    None, "subdivisions", "the GPU ran out of memory", "raise subdivisions"
+                )
+            ) from None
+        finally:
+            if self.monitor:
+                self.monitor.close()
+        scores = self.team.from_leader(lambda: [score for _, score in history.scores] or [0.0])
+        return Trained(
+            run.file(".cfg"), run.weights("final"), run.weights("best"), scores[-1], max(scores)
+        )
+
+    def _iterate(self) -> None:
+        history, keys, options = self.history, self.keys, self.options
+        iterations = range(history.iteration + 1, keys.max_batches + 1)
+        parts = len(self._requests(1))
+        requests = (request for iteration in iterations for request in self._requests(iteration))
+        batches = self.loader.batches(requests, 0 if self.team.device.type == "cpu" else 2 * parts)
+        with deferring_interrupts() as interrupt, closing(batches):
+            for history.iteration in iterations:
+                started = time.monotonic()
+                terms = self.learner.step(history.iteration, list(islice(batches, parts)))
+                loss, rate = (
+                    sum(terms.values()),
+                    learning_rate(keys, history.iteration, history.seed),
+                )
+                history.loss = 0.9 * history.loss + 0.1 * loss if history.loss else loss
+                seconds = time.monotonic() - started
+                if self.monitor:
+                    self.monitor.step(terms, rate)
+                late = time.monotonic() - self.saved_at > SAVE_SECONDS
+                stop, late = self.team.any(interrupt.is_set(), late)
+                score = self._checkpoint(force=stop or late)
+                if options.on_step and self.team.leads:
+                    saved = self.saved_iteration == history.iteration
+                    options.on_step(
+                        Step(history.iteration, loss, history.loss, rate, seconds, saved, score)
+                    )
+                if stop:
+                    log.warning(
+                        "stopped after iteration %d: continue with --resume", history.iteration
+                    )
+                    raise KeyboardInterrupt
+
+    def _requests(self, iteration: int) -> list[Request]:
+        """This process's share of an iteration's samples, in mini-batches of near equal size."""
+        share = self.keys.batch // self.team.size
+        first = (iteration - 1) * self.keys.batch + self.team.rank * share
+        parts = -(-self.keys.subdivisions // self.team.size)
+        size = input_size(self.job.graph, iteration, self.history.seed)
+        cuts = [first + share * part // parts for part in range(parts + 1)]
+        return [(range(start, end), size) for start, end in pairwise(cuts)]
+
+    def _checkpoint(self, force: bool) -> float | None:
+        iteration, options = self.history.iteration, self.options
+        every = options.validate_every or max(100, 4 * len(self.job.train) // self.keys.batch)
+        last = iteration == self.keys.max_batches
+        scored = last or (iteration % every == 0 and iteration >= self.keys.burn_in)
+        kept = bool(options.keep_every) and iteration % options.keep_every == 0
+        if not (force or scored or kept or iteration % options.save_every == 0):
+            return None
+        self.learner.require_finite()
+        score = self.team.from_leader(lambda: self._validate(last)) if scored else None
+        self.team.from_leader(lambda: self._save(kept))
+        self.saved_at, self.saved_iteration = time.monotonic(), iteration
+        return score
+
+    def _validate(self, last: bool) -> float:
+        history, job, net = self.history, self.job, self.learner.average.net
+        if last:
+            self.learner.refit_statistics(self.loader.batches(self._statistics_requests()))
+            net.save_weights(self.run.weights("final"))
+        result = validate(net, job.valid, job.names, str(self.team.device), self.options.iou)
+        if result.score >= (history.best or 0):
+            net.save_weights(self.run.weights("best"))
+        history.scores.append([history.iteration, result.score])
+        assert self.monitor
+        self.monitor.validated(result)
+        return result.score
+
+    def _statistics_requests(self) -> Iterator[Request]:
+        """Fresh samples at the cfg's own size: a thirtieth of the run's, up to about a thousand."""
+        first, step = (
+            self.keys.max_batches * self.keys.batch,
+            self.keys.batch // self.keys.subdivisions,
+        )
+        for start in range(first, first + max(min(first // 30, 1024), 4 * step), step):
+            yield range(start, start + step), self.keys.shape.size
+
+    def _save(self, numbered: bool) -> None:
+        assert self.monitor
+        for tag in ["last", self.history.iteration][: 1 + numbered]:
+            self.learner.net.save_weights(self.run.weights(str(tag)))
+        self.monitor.save()
+        self.run.save_state(self.history, self.learner.state())

@@ -1,0 +1,40 @@
+"""Pictures of the first batches, as the network would get them."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ..cfg.syntax import Cfg
+from ..files import StrPath
+from ..vision.detections import Detections
+from ..vision.draw import draw
+from ..vision.images import write_image
+from .job import Job
+from .loader import Loader
+
+ACROSS, PER_SHEET = 4, 12
+
+
+def preview(
+    data: StrPath, cfg: StrPath | Cfg, out: StrPath, sheets: int = 4, seed: int = 0
+) -> list[Path]:
+    job = Job.read(data, cfg)
+    loader, size = Loader(job.train, job.graph, seed), job.graph.net.shape.size
+    paths = [Path(out, f"{job.stem}_preview{sheet + 1}.jpg") for sheet in range(sheets)]
+    for sheet, path in enumerate(paths):
+        tiles = []
+        for number in range(sheet * PER_SHEET, (sheet + 1) * PER_SHEET):
+            image, rows = loader.sample(number, size)
+            if not job.graph.detects:
+                rows = np.array([[rows.argmax(), 0.5, 0.5, 1, 1]])
+            found = Detections(
+                rows[:, 1:], np.ones(len(rows)), rows[:, 0].astype(int), size, job.names
+            )
+            picture = draw(
+                image[..., 2::-1].copy() if image.shape[2] > 1 else image, found, scores=False
+            )
+            tiles.append(np.pad(picture, [(2, 2), (2, 2), (0, 0)], constant_values=255))
+        write_image(
+            path, np.vstack([np.hstack(tiles[i : i + ACROSS]) for i in range(0, PER_SHEET, ACROSS)])
+        )
+    return paths

@@ -1,0 +1,101 @@
+"""What the cfg asks for at each iteration. It follows from the seed, so resuming is exact."""
+
+import math
+from functools import cache
+from itertools import takewhile
+
+import numpy as np
+
+from ..cfg.graph import Graph
+from ..cfg.resolve import resolve
+from ..cfg.sections import BoxHead, Net
+from ..cfg.syntax import Cfg
+
+# One independent stream of random numbers for each use.
+ORDER, SAMPLE, SIZE, RATE, LAYERS = range(5)
+
+SIZE_PERIOD = 10
+COOL_DOWN_EPOCHS = 15
+
+
+def learning_rate(net: Net, iteration: int, seed: int = 0) -> float:
+    """The first update is iteration 1."""
+    rate, n = net.learning_rate, iteration
+    if n < net.burn_in:
+        return rate * (n / net.burn_in) ** net.power
+    match net.policy:
+        case "step":
+            return rate * net.scale ** (n // net.step)
+        case "steps":
+            passed = takewhile(lambda step: step <= n, net.steps)
+            return rate * math.prod(net.scales[: len(list(passed))])
+        case "exp":
+            return rate * net.gamma**n
+        case "poly":
+            return rate * (1 - n / net.max_batches) ** net.power
+        case "sigmoid":
+            return rate / (1 + math.exp(min(net.gamma * (n - net.step), 700)))
+        case "random":
+            return rate * np.random.default_rng([seed, RATE, n]).random() ** net.power
+        case "sgdr":
+            start, cycle, least = 0, net.sgdr_cycle or net.max_batches, net.learning_rate_min
+            while n > start + cycle:
+                start, cycle = start + cycle, cycle * net.sgdr_mult
+            return least + (rate - least) * (1 + math.cos(math.pi * (n - start) / cycle)) / 2
+    return rate
+
+
+def either_way(random: np.random.Generator, most: float) -> float:
+    """A factor between 1 and `most`, or with equal odds its reciprocal."""
+    factor = 1 + (most - 1) * random.random() if most else 1
+    return factor if random.random() < 0.5 else 1 / factor
+
+
+def input_size(graph: Graph, iteration: int, seed: int) -> tuple[int, int]:
+    base, step = graph.net.shape.size, graph.net.resize_step
+    reach = graph.all(BoxHead)[-1].section.random if graph.detects else 0
+    if not reach:
+        return base
+    reach, period = 1.4 if reach == 1 else reach, (iteration - 1) // SIZE_PERIOD
+    # The largest size comes first, so that a lack of memory shows at once.
+    factor = either_way(np.random.default_rng([seed, SIZE, period]), reach) if period else reach
+    width, height = (round(factor * side / step + 1) * step for side in base)
+    if factor < 1 and (width > base[0] or height > base[1]):
+        return base
+    return (width, height) if _floats_at(graph.cfg, width, height) == graph.floats else base
+
+
+@cache
+def _floats_at(cfg: Cfg, width: int, height: int) -> int | None:
+    """None if the network's maps do not fit together at this size."""
+    graph = resolve(cfg.with_values({0: {"width": width, "height": height}}))
+    return graph.floats if graph.sound else None
+
+
+def cool_down_start(net: Net, images: int) -> int:
+    """From this sample on, images are not mixed, and are moved and zoomed a third as much.
+
+    The network then ends on objects as it will meet them. A long cool-down would overfit.
+    """
+    samples = net.max_batches * net.batch
+    return samples - min(round(net.cool_down * samples), COOL_DOWN_EPOCHS * images)
+
+
+def frozen_layers(graph: Graph, iteration: int) -> set[int]:
+    """The layers that take no update."""
+    frozen: set[int] = set()
+    for node in graph.nodes:
+        keys = node.section
+        if keys.stopbackward == 1 or iteration < keys.stopbackward or keys.train_only_bn:
+            frozen.update(range(node.index + 1))
+        waiting = (
+            iteration <= keys.dont_update or iteration < keys.burnin_update * graph.net.burn_in
+        )
+        if waiting or keys.onlyforward:
+            frozen.add(node.index)
+    return frozen
+
+
+def fixed_statistics(graph: Graph) -> int:
+    """This many leading layers keep their batch-norm statistics too."""
+    return max((node.index for node in graph.nodes if node.section.stopbackward == 1), default=0)

@@ -1,0 +1,37 @@
+"""The weights that a run starts from."""
+
+from pathlib import Path
+
+from ..cfg.edit import with_classes
+from ..cfg.graph import Graph
+from ..cfg.resolve import resolve
+from ..editing import carry_from
+from ..errors import log
+from ..files import StrPath
+from ..model import names_beside
+from ..weights.diagnosis import fitting_classes, whole_layers
+from ..weights.file import Weights, read_header, read_weights
+from ..weights.transfer import carry, former_classes
+
+
+def starting_weights(
+    graph: Graph, path: Path | None, old_cfg: StrPath | None, names: list[str], seed: int
+) -> Weights:
+    """Nothing, a backbone, whole weights, or weights of another class count or another cfg."""
+    if path is None:
+        return Weights({})
+    body = read_header(path).body
+    if old_cfg:
+        moved = carry_from(old_cfg, path, graph, None, names, seed)
+    elif classes := fitting_classes(graph, body):
+        log.info("%s has %d classes and the cfg has %d", path, classes, graph.classes)
+        old = resolve(with_classes(graph.cfg, classes))
+        known = names_beside([path], classes)
+        former = former_classes(known, names, classes, graph.classes)
+        moved = carry(old, read_weights(path, old), graph, former, seed=seed)
+    else:
+        weights = read_weights(path, graph, prefix=True)
+        log.info("%s fills %s of %d layers", path, whole_layers(graph, body), len(graph.nodes))
+        return weights
+    log.info("%s", moved)
+    return moved.weights
