@@ -1,0 +1,181 @@
+"""The arguments of our own commands."""
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from collections.abc import Callable
+from typing import Any
+
+from .. import __version__
+from . import commands
+
+MODEL = "CFG WEIGHTS, or one word: shapes, an official name such as yolov4-tiny, or an .onnx file"
+EPILOG = "Darknet's own command lines work too: detector, classifier, partial and detect."
+
+
+def fraction(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise ArgumentTypeError(f"{text} is not between 0 and 1")
+    return float(text)
+
+
+def size(text: str) -> tuple[int, int]:
+    if not (sides := re.fullmatch(r"(\d+)(?:[xX](\d+))?", text)):
+        raise ArgumentTypeError(f"{text} is not WIDTHxHEIGHT")
+    return int(sides[1]), int(sides[2] or sides[1])
+
+
+def _model_options(add: Callable[..., Any], *, engine: bool = True) -> None:
+    add("--names", metavar="F", help="class names; by default, the .names file beside the model")
+    add("--letterbox", action=BooleanOptionalAction, help="pad instead of stretching, or not")
+    if engine:
+        add("--engine", default="auto", choices=["auto", "torch", "openvino", "onnxruntime"])
+        add("--precision", default="float32", choices=["float32", "bfloat16", "float16", "int8"])
+        add("--calibration", metavar="IMAGES", help="a folder or list, for int8")
+        add("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
+
+
+def _add_running(command: Callable[..., Callable[..., Any]]) -> None:
+    sources = "then images, folders, .txt lists, videos, camera numbers or stream addresses"
+    add = command("detect", commands.detect, "find objects in images and video")
+    add("words", nargs="+", metavar="MODEL SOURCE", help=f"{MODEL}; {sources}")
+    add("--threshold", type=fraction, default=0.25, metavar="T", help="least confidence (0.25)")
+    add("--nms", type=fraction, default=0.45, metavar="T", help="overlap that suppresses (0.45)")
+    add("--json", metavar="F", help="write Darknet's result.json layout")
+    add("--out", metavar="DIR", help="write annotated images and videos")
+    add("--show", action="store_true", help="show them in a window; q quits")
+    _model_options(add)
+
+    add = command("classify", commands.classify, "give the likeliest classes of images")
+    add("words", nargs="+", metavar="MODEL SOURCE", help=f"{MODEL}; {sources}")
+    add("--top", type=int, default=5, metavar="K", help="how many classes (5)")
+    add("--json", metavar="F", help="write them as JSON too")
+    _model_options(add)
+
+    add = command("eval", commands.evaluate, "measure mAP, or a classifier's accuracy")
+    add("data", metavar="DATA", help="a .data file; its valid list is scored")
+    add("words", nargs="+", metavar="MODEL", help=MODEL)
+    add("--coco", metavar="INSTANCES", help="give COCO's figures, against this annotation file")
+    add("--json", metavar="F", help="write the figures as JSON too")
+    add("--iou", type=fraction, default=0.5, metavar="T", help="overlap that makes a hit (0.5)")
+    add("--points", type=int, default=0, metavar="N", help="recall points; 0 is the exact area")
+    add("--threshold", type=fraction, default=0.25, metavar="T", help="for precision and recall")
+    _model_options(add)
+
+    add = command("export", commands.export, "write a model as ONNX, decode included")
+    add("words", nargs="+", metavar="MODEL", help="CFG WEIGHTS, or a model's name")
+    add("-o", "--out", required=True, metavar="F.onnx")
+    add("--dynamic-batch", action="store_true", help="accept any number of images")
+    add("--dynamic-size", action="store_true", help="accept any size that the network does")
+    _model_options(add, engine=False)
+
+    add = command("download", commands.download, "fetch official weights, or list them")
+    add("names", nargs="*", metavar="NAME")
+
+
+def _add_editing(command: Callable[..., Callable[..., Any]]) -> None:
+    add = command("summary", commands.summary, "print a cfg's layers, shapes and heads")
+    add("cfg", metavar="CFG")
+
+    add = command("check", commands.check, "list every problem, each with its line and fix")
+    add("cfg", metavar="CFG")
+    add("weights", nargs="?", metavar="WEIGHTS")
+    add("--names", metavar="F")
+    add("--data", metavar="DATA", help="also check this dataset, and all that training needs")
+
+    add = command("edit", commands.edit, "change classes, heads, anchors or size, keeping weights")
+    add("cfg", metavar="CFG")
+    add("-o", "--out", required=True, metavar="NEW.cfg")
+    add("--weights", metavar="W", help="carry these over, to NEW.weights")
+    add("--classes", type=int, metavar="N")
+    add("--names", metavar="F", help="the new classes; those of the same name keep their weights")
+    add("--old-names", metavar="F", help="the present classes, if no .names lies beside the model")
+    add(
+        "--keep",
+        type=lambda text: [each.strip() for each in text.split(",") if each.strip()],
+        default=[],
+        metavar="A,B",
+        help="cut the model to these classes",
+    )
+    add(
+        "--add-head",
+        type=int,
+        action="append",
+        default=[],
+        metavar="STRIDE",
+        help="may be repeated",
+    )
+    add("--anchors-per-head", type=int, metavar="K")
+    add("--fit-anchors", metavar="DATA", help="fit the anchors to the training boxes")
+    add("--size", type=size, metavar="WxH")
+    add(
+        "--schedule",
+        type=lambda text: int(text) if text.isdecimal() else text,
+        metavar="DATA|N",
+        help="set max_batches, steps and burn_in for a dataset, or for N iterations",
+    )
+    add("--seed", type=natural, default=0, metavar="N")
+
+    add = command("transfer", commands.transfer, "carry weights across an edit made by hand")
+    add("old_cfg", metavar="OLD.cfg")
+    add("old_weights", metavar="OLD.weights")
+    add("new_cfg", metavar="NEW.cfg")
+    add("-o", "--out", required=True, metavar="NEW.weights")
+    add("--old-names", metavar="F")
+    add(
+        "--names", metavar="F", help="with --old-names, classes of the same name keep their weights"
+    )
+
+    add = command("partial", commands.partial, "cut a backbone file from whole weights")
+    add("cfg", metavar="CFG")
+    add("weights", metavar="WEIGHTS")
+    add("out", metavar="OUT")
+    add("layers", type=int, metavar="N", help="keep layers 0 to N - 1")
+
+
+def _add_training(command: Callable[..., Callable[..., Any]]) -> None:
+    add = command("train", commands.train, "train a detector or a classifier")
+    add("data", metavar="DATA")
+    add("cfg", metavar="CFG")
+    add("weights", nargs="?", metavar="WEIGHTS", help="whole weights or a backbone to start from")
+    add("--out", metavar="DIR", help="by default, a new folder under runs/")
+    add("--resume", action="store_true", help="continue the run in --out, or the latest")
+    add("--seed", type=natural, default=0, metavar="N")
+    add("--old-cfg", metavar="CFG", help="the cfg that WEIGHTS belong to, if it was edited since")
+    add("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
+    add("--precision", default="auto", choices=["auto", "float32", "bfloat16"])
+    add("--preview", action="store_true", help="only draw the first augmented batches")
+
+    add = command("convert", commands.convert, "turn VOC, COCO or box lists into Darknet's layout")
+    add("source", metavar="SOURCE", help="a folder of VOC XML, a COCO .json, or a list of boxes")
+    add("-o", "--out", required=True, metavar="DIR", help="a new folder")
+    add("--images", metavar="DIR", help="where the images are, if not near the annotations")
+    add("--names", metavar="F", help="the classes, in the order wanted")
+    add("--valid", type=fraction, default=0.2, metavar="SHARE", help="held out to validate (0.2)")
+    add("--seed", type=natural, default=0, metavar="N")
+
+
+def natural(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"{text} is not a whole number from 0 up")
+    return int(text)
+
+
+def parse(words: list[str]) -> Namespace:
+    root = ArgumentParser(
+        "darknet-py", description="Run, edit and train Darknet models.", epilog=EPILOG
+    )
+    root.add_argument("--version", action="version", version=f"darknet-py {__version__}")
+    parsers = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(
+        name: str, run: Callable[[Namespace], int | None], about: str
+    ) -> Callable[..., Any]:
+        own = parsers.add_parser(name, help=about, description=about, allow_abbrev=False)
+        own.set_defaults(run=run, usage_error=own.error)
+        return own.add_argument
+
+    for add_group in (_add_running, _add_editing, _add_training):
+        add_group(command)
+    if words and words[0] in parsers.choices:  # so that options may stand between the files
+        return parsers.choices[words[0]].parse_intermixed_args(words[1:])
+    return root.parse_args(words)
