@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from .cfg.syntax import Cfg as Cfg
     from .checking import check as check
     from .datasets.convert import convert as convert
-    from .editing import edit as edit
-    from .editing import transfer as transfer
+    from .editing.edit import edit as edit
+    from .editing.transfer import transfer as transfer
     from .engines.export import export as export
     from .errors import DarknetError as DarknetError
     from .errors import Problem as Problem
@@ -36,11 +36,11 @@ _HOMES = {
     "check": "checking",
     "convert": "datasets.convert",
     "draw": "vision.draw",
-    "edit": "editing",
+    "edit": "editing.edit",
     "evaluate": "evaluation.darknet",
     "export": "engines.export",
     "train": "training.train",
-    "transfer": "editing",
+    "transfer": "editing.transfer",
 }
 __all__ = [*_HOMES]
 

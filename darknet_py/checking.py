@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from . import zoo
 from .cfg.advice import advise
-from .cfg.datafile import DataFile, read_names
+from .cfg.datafile import DataFile
 from .cfg.graph import Graph
 from .cfg.resolve import resolve
 from .cfg.sections import Yolo
@@ -15,7 +15,7 @@ from .datasets.anchors import box_sizes
 from .datasets.dataset import Dataset, load_for
 from .errors import DarknetError, Problem
 from .files import StrPath
-from .model import Names, find_names
+from .model import Names, Spec, find_names
 from .weights.diagnosis import fitting_classes
 from .weights.file import read_header, read_weights
 
@@ -45,15 +45,16 @@ def check(
             body = read_header(path).body if path else 0
             if path and graph.sound and not (data and fitting_classes(graph, body)):
                 read_weights(path, graph, prefix=data is not None)
+        own = None
         with collecting():
-            if graph.heads:
-                find_names(graph, path, names)
+            own = find_names(graph, path, names) if graph.heads else None
         if data and graph.heads:
             file = DataFile.read(data)
             problems += training_obstacles(graph) if graph.sound else []
             with collecting():
-                if file.names:
-                    read_names(file.names, graph.classes, spare=not graph.detects)
+                file.class_names(
+                    Spec.of(graph, own if path else None).names, spare=not graph.detects
+                )
             for split in [key for key in ("train", "valid") if key in file.lines] or ["train"]:
                 with collecting():
                     dataset = load_for(graph, file, split)

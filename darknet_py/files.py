@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,10 +44,14 @@ def read_text(path: StrPath, limit: int = limits.CFG_BYTES) -> Text:
     if max(size, len(data)) > limit:
         message = f"the file is over the limit of {limit:,} bytes"
         raise DarknetError(Problem(Path(path), None, message, "is it the right file?"))
+    return decode(data, path)
+
+
+def decode(data: bytes, path: StrPath) -> Text:
     matches = from_bytes(data, cp_isolation=ENCODINGS, threshold=10, preemptive_behaviour=False)
     match = min(matches, key=lambda m: "utf_8" not in m.could_be_from_charset, default=None)
     if match is None or "\0" in str(match)[:1000]:
-        hint = "if it is the right file, save it as UTF-8"
+        hint = "check the order of the arguments; if it is the right file, save it as UTF-8"
         raise DarknetError(Problem(Path(path), None, "this is not a text file", hint))
     encoding = "utf_8_sig" if match.bom and match.encoding == "utf_8" else match.encoding
     return Text(str(match), encoding)
@@ -75,7 +80,7 @@ def folders_around(file: Path) -> list[Path]:
 
 def locate(written: str, folders: Iterable[Path]) -> Path | None:
     """Find a file named by a path that may be relative, quoted or written on Windows."""
-    relative = written.strip('"').replace("\\", "/")
+    relative = written.strip("\"'").replace("\\", "/")
     paths = (os.path.join(folder, os.path.expanduser(relative)) for folder in folders)
     return next((Path(path) for path in paths if os.path.isfile(path)), None)
 
@@ -110,3 +115,26 @@ def protect_inputs(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath |
         if output and os.path.realpath(output) in read:
             message = "this output would overwrite one of the inputs"
             raise DarknetError(Problem(Path(output), None, message, "choose another name"))
+
+
+class UniqueStems:
+    """Hands out a, a-2, a-3, ..., distinct also on a disk that ignores case."""
+
+    def __init__(self) -> None:
+        self.uses: Counter[str] = Counter()
+
+    def take(self, stem: str) -> str:
+        self.uses[stem.casefold()] += 1
+        uses = self.uses[stem.casefold()]
+        return stem if uses == 1 else self.take(f"{stem}-{uses}")
+
+
+def protect_other_kinds(path: StrPath | None, suffix: str, starts: tuple[bytes, ...]) -> None:
+    """An output may replace a file only of its own kind, going by the name or the first bytes."""
+    if not path or not os.path.isfile(path) or Path(path).suffix.lower() == suffix:
+        return
+    with blaming(path, "write"), open(path, "rb") as file:
+        start = file.read(16)
+    if start and not start.startswith(starts):
+        message = f"this output would overwrite a file that is not a {suffix} file"
+        raise DarknetError(Problem(Path(path), None, message, "choose another name"))

@@ -9,6 +9,7 @@ from .cfg.datafile import read_names
 from .cfg.graph import Graph
 from .cfg.resolve import load_graph
 from .cfg.sections import BoxHead, Shape
+from .cfg.syntax import Cfg
 from .errors import DarknetError, Problem, log
 from .files import StrPath
 from .weights.file import Weights
@@ -47,19 +48,21 @@ class Model:
 
 
 def find_model(
-    cfg: StrPath, weights: StrPath | None, names: Names = None, letterbox: bool | None = None
+    cfg: StrPath | Cfg, weights: StrPath | None, names: Names = None, letterbox: bool | None = None
 ) -> Model:
     """A cfg and its weights, or one name from the zoo."""
-    if weights is None and cfg != "shapes" and cfg not in zoo.MODELS:
-        known = ", ".join(["shapes", *zoo.MODELS])
-        hint = f"give a cfg and its weights, an exported .onnx, or one of {known}"
-        raise DarknetError(Problem(None, None, f"{cfg} is not a model by itself", hint))
-    if str(cfg).endswith(".weights"):
-        raise DarknetError(Problem(Path(cfg), None, "the cfg comes first, then the weights"))
-    graph = load_graph(zoo.bundled_cfg(cfg) if weights else zoo.bundled(f"cfg/{cfg}.cfg"))
-    if letterbox is None and (weights or cfg) in zoo.MODELS:
-        letterbox = zoo.MODELS[str(weights or cfg)].letterbox
-    path = zoo.named_weights(weights or cfg)
+    if weights is None:
+        if cfg != "shapes" and cfg not in zoo.MODELS:
+            known = ", ".join(["shapes", *zoo.MODELS])
+            hint = f"give a cfg and its weights, an exported .onnx, or one of {known}"
+            raise DarknetError(
+                Problem(None, None, f"{str(cfg)[:80]} is not a model by itself", hint)
+            )
+        cfg, weights = zoo.bundled(f"cfg/{cfg}.cfg"), str(cfg)
+    graph = load_graph(cfg if isinstance(cfg, Cfg) else zoo.bundled_cfg(cfg))
+    if letterbox is None and weights in zoo.MODELS:
+        letterbox = zoo.MODELS[str(weights)].letterbox
+    path = zoo.named_weights(weights)
     return Model(graph, path, Spec.of(graph, find_names(graph, path, names), letterbox))
 
 
@@ -72,29 +75,29 @@ def given_names(names: StrPath | list[str], classes: int, *, spare: bool = False
 
 
 def find_names(graph: Graph, weights: Path | None, names: Names = None) -> list[str] | None:
-    """The names given, or else those in the .names file beside the model."""
-    spare = not graph.detects  # ImageNet's list runs on past its first 1000 names
-    if names is not None:
-        return given_names(names, graph.classes, spare=spare)
+    """The names given, or else those beside the model."""
+    names = names_file(graph, weights) if names is None else names
+    # ImageNet's list runs on past its first 1000 names.
+    return None if names is None else given_names(names, graph.classes, spare=not graph.detects)
+
+
+def names_file(graph: Graph, weights: Path | None) -> Path | None:
     files = [path for path in (weights, graph.cfg.path) if path]
-    for own in (path.with_suffix(".names") for path in files):
-        if own.is_file():
-            return read_names(own, graph.classes, spare=spare)
-    return names_beside(files, graph.classes)
+    own = (path.with_suffix(".names") for path in files)
+    return next(filter(Path.is_file, own), None) or guess_names_file(files, graph.classes)
 
 
-def names_beside(files: list[Path], classes: int) -> list[str] | None:
+def guess_names_file(files: list[Path], classes: int) -> Path | None:
     """COCO's for official weights; else a .names file that fits and has no rival in its folder."""
     if classes == 80 and any(f.suffix == ".weights" and f.stem in zoo.MODELS for f in files):
-        return read_names(zoo.bundled("data/coco.names"))
+        return zoo.bundled("data/coco.names")
     for file in files:
         found = list(file.parent.glob("*.names"))
-        own = [each for each in found if file.stem.startswith(each.stem)]
-        spare = [each for each in found if not each.with_suffix(".weights").exists()]
-        if len(own or spare) == 1:
-            try:
-                return read_names((own or spare)[0], classes)
-            except DarknetError:
-                log.warning("%s does not fit this model, so it is not used", (own or spare)[0])
-                break
+        namesakes = [each for each in found if file.stem.startswith(each.stem)]
+        unclaimed = [each for each in found if not each.with_suffix(".weights").exists()]
+        if len(candidates := namesakes or unclaimed) == 1:
+            if len(read_names(candidates[0])) == classes:
+                return candidates[0]
+            log.warning("%s does not fit this model, so it is not used", candidates[0])
+            break
     return None

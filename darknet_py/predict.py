@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from .cfg.syntax import Cfg
 from .engines.base import Array
 from .engines.choose import Choice, open_engine
 from .engines.exported import open_exported
@@ -30,6 +31,10 @@ OnError = Callable[[DarknetError], None]
 CALIBRATION_IMAGES = 300
 
 
+class WrongKind(DarknetError):
+    """A classifier was opened as a detector, or the reverse."""
+
+
 class Predictor(Generic[R]):
     """One may be called from several threads."""
 
@@ -37,7 +42,7 @@ class Predictor(Generic[R]):
 
     def __init__(
         self,
-        cfg: StrPath | Model,
+        cfg: StrPath | Cfg | Model,
         weights: StrPath | None = None,
         *,
         names: Names = None,
@@ -51,8 +56,8 @@ class Predictor(Generic[R]):
 
         `letterbox` overrides the model's own resize. int8 needs images for `calibration`.
         """
-        choice = Choice(engine, precision, device)
-        if not isinstance(cfg, Model) and Path(cfg).suffix.lower() == ".onnx":
+        choice = Choice(engine, precision, str(device))
+        if not isinstance(cfg, Cfg | Model) and Path(cfg).suffix.lower() == ".onnx":
             self.spec, self.engine = open_exported(Path(cfg), choice)
             self._require_kind()
             if names is not None:
@@ -61,11 +66,12 @@ class Predictor(Generic[R]):
                 self.spec = replace(self.spec, resize="letterbox" if letterbox else "stretch")
             return
 
+        chosen = list(
+            islice(frames([] if calibration is None else calibration), CALIBRATION_IMAGES)
+        )
+
         def samples() -> Iterator[Array]:
-            for frame in islice(
-                frames([] if calibration is None else calibration), CALIBRATION_IMAGES
-            ):
-                yield self._fit([frame.load(self.spec.input.channels)])
+            return (self._fit([frame.load(self.spec.input.channels)]) for frame in chosen)
 
         model = cfg if isinstance(cfg, Model) else find_model(cfg, weights, names, letterbox)
         self.spec = model.spec
@@ -80,7 +86,7 @@ class Predictor(Generic[R]):
         if self.spec.detects != self.detects:
             use = "`detect` or Detector" if self.spec.detects else "`classify` or Classifier"
             kind = "finds boxes" if self.spec.detects else "has no head that finds boxes"
-            raise DarknetError(f"this model {kind}: use {use}")
+            raise WrongKind(f"this model {kind}: use {use}")
 
     def _fit(self, images: list[Image]) -> Array:
         canvas, resize = self.spec.input.size, self.spec.resize
@@ -111,11 +117,14 @@ class Predictor(Generic[R]):
             return [(image, r) for (image, _), r in zip(loaded, results, strict=True)], errors
 
         unread: list[Problem] = []
-        batches = batched(frames(source), self.engine.batch)
+        batches = batched(frames(source), self.engine.batch, lambda frame: frame.live)
         for results, errors in ordered_map(work, batches, min(cores(), 4) + 1):
             yield from results
             for error in errors:
-                on_error(error) if on_error else unread.extend(error.problems)
+                if on_error:
+                    on_error(error)
+                else:
+                    unread += error.problems
         if unread:
             raise DarknetError(*unread)
 

@@ -4,7 +4,6 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -30,7 +29,13 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int) ->
         pool.shutdown(cancel_futures=True)
 
 
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while batch := list(islice(remaining, size)):
+def batched(items: Iterable[T], size: int, urgent: Callable[[T], bool]) -> Iterator[list[T]]:
+    """An `urgent` item does not wait for its batch to fill."""
+    batch: list[T] = []
+    for item in items:
+        batch.append(item)
+        if len(batch) == size or urgent(item):
+            yield batch
+            batch = []
+    if batch:
         yield batch

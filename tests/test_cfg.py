@@ -62,6 +62,7 @@ def test_spacing_and_comments_change_nothing(data):
     [
         ("filters=8", "filters=8x", "error: filters=8x is not a number"),
         ("filters=8", "filters 8", "error: 'filters 8' has no ="),
+        ("layers=-1,5", "layers=-1,\n5", "a list must stay on one line"),
         ("filters=8", "filters=0", "must be at least 1"),
         ("filters=8", "Filters=8", "did you mean filters?"),
         ("filters=8", "filters=8\ncoordconv=1", "error: coordconv=1 is not supported"),

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import re
+import signal
 from pathlib import Path
 
 import cv2
@@ -150,3 +151,35 @@ def test_demo(darknet):
 )
 def test_what_is_not_served_is_refused_by_name(darknet, line):
     assert line.split()[-1] in darknet(line, status=2)
+
+
+def test_a_long_run_restarts_from_a_numbered_checkpoint(darknet, monkeypatch):
+    set_keys("tiny.cfg", {0: {"max_batches": 500200}})
+    with open("obj.data", "a") as data:
+        data.write("saveweights = 2\n")
+    monkeypatch.setattr(
+        darknet_train.tqdm,
+        "write",
+        lambda text, **_: text.startswith(" 5:") and signal.raise_signal(signal.SIGINT),
+    )
+    darknet("detector train obj.data tiny.cfg", status=130)
+    Path("backup/tiny_416.cfg").touch()
+    darknet("detector train obj.data tiny.cfg backup/tiny_2.weights", status=130)
+    assert all(
+        map(
+            os.path.exists,
+            [
+                "chart.png",
+                "backup/tiny_2.weights",
+                "backup/tiny_416.cfg",
+                "backup/tiny-earlier-1/tiny_4.weights",
+            ],
+        )
+    )
+
+
+def test_a_powershell_list_on_stdin(darknet, cli, monkeypatch):
+    Path("list.txt").write_text("scene.png\r\nimages\\shapes1.png\r\n", "utf-16")
+    with open("list.txt") as stdin:
+        monkeypatch.setattr("sys.stdin", stdin)
+        assert cli("detector", "test", *MODEL.split()).out.count("Predicted in") == 2

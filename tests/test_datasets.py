@@ -161,3 +161,29 @@ def test_real_voc_files_give_the_published_labels():
         assert_close(
             read_labels(str(path), 3), read_labels(str(folder / "images" / path.name), 3), 3e-3
         )
+
+
+def test_box_lists_as_people_type_them():
+    text = "JPEGImages/a b.jpg 20, 10, 100, 60, dog\nJPEGImages/a b.jpg 150,0,200,100,dog"
+    result = dk.convert(lay_out("boxes.txt", text), "out")
+    assert (result.images, result.boxes, result.names) == (1, 2, ["dog"])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("JPEGImages/a b.jpg .1,.1,.5,.6,0", "not in pixels"),
+        ("JPEGImages/a b.jpg 9,9,900,600,0", "not in pixels"),
+        ("JPEGImages/a b.jpg", "no boxes"),
+        ("Annotations/a b.jpg 1,1,9,9,0", "not found"),
+    ],
+)
+def test_box_lists_that_would_give_a_wrong_dataset(text, cause):
+    with pytest.raises(dk.DarknetError, match=cause):
+        dk.convert(lay_out("boxes.txt", text), "out")
+
+
+def test_labelimgs_class_order_is_compared(base):
+    (base / "images/classes.txt").write_text("wedge\ndisc\nblock\n")
+    with pytest.raises(dk.DarknetError, match="numbered in this order"):
+        load(base / "obj.data")

@@ -74,6 +74,7 @@ def test_paths_arrays_and_batches_agree(detector):
         np.zeros((3, 8, 8), np.uint8),
         BASE / "images",
         "missing.jpg",
+        b"scene.png",
     ],
 )
 def test_what_is_not_an_image_is_refused(detector, source):
@@ -145,6 +146,7 @@ def test_outputs_never_replace_inputs(cli, base):
     before = (base / "scene.png").read_bytes()
     for flags in (["--out", base], ["--json", base / "scene.png"]):
         assert "overwrite" in cli("detect", *TINY, base / "scene.png", *flags, status=1).err
+    assert "overwrite" in cli("detect", *TINY, "--json", base / "scene.png", SCENE, status=1).err
     shutil.copy(SCENE, "predictions.jpg")
     cli("detect", *TINY, "predictions.jpg")
     assert (base / "scene.png").read_bytes() == Path("predictions.jpg").read_bytes() == before
@@ -240,7 +242,7 @@ def test_short_messages(cli, monkeypatch):
     assert "cannot write" in cli("detect", *TINY, SCENE, "--out", "file/out", status=1).err
     assert "no display" in cli("detect", *TINY, SCENE, "--show", status=1).err
     assert "not a model by itself" in cli("export", "yolov9", "-o", "a.onnx", status=1).err
-    assert "cfg comes first" in cli("detect", *TINY[::-1], SCENE, status=1).err
+    assert "then the cfg, then the weights" in cli("detect", *TINY[::-1], SCENE, status=1).err
     assert "use `detect`" in cli("classify", *TINY, SCENE, status=1).err
     assert "then a source" in cli("detect", "shapes", status=2).err
     monkeypatch.setattr(base, "find_spec", lambda name: None)

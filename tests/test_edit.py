@@ -292,3 +292,45 @@ def test_the_c_program_runs_an_edited_yolov3_tiny():
         anchors_per_head=4,
     )
     assert_darknet_agrees("new.cfg", "new.weights", "new.names", SCENE)
+
+
+def test_files_beside_the_output_are_replaced_only_if_an_edit_left_them(base, monkeypatch, cli):
+    monkeypatch.chdir(base)
+    Path("tiny.names").rename("obj.names")
+    edit = "edit", "tiny.cfg", "--weights", "tiny.weights"
+    assert "overwrite" in cli(*edit, "--keep", "disc", "-o", "obj.cfg", status=1).err
+    for _ in range(2):
+        cli(*edit, "--keep", "disc", "--keep", "wedge", "-o", "new.cfg")
+    assert Path("new.names").read_text().split() == ["disc", "wedge"]
+    assert "would not fit" in cli(*edit, "--classes", 5, "-o", "new.cfg", status=1).err
+    trained = dk.Darknet("new.cfg", "new.weights")
+    trained.seen += 1
+    trained.save_weights("new.weights")
+    assert "overwrite" in cli(*edit, "--keep", "disc,wedge", "-o", "new.cfg", status=1).err
+    assert "overwrite" in cli("partial", "tiny.cfg", "tiny.weights", "new.cfg", 3, status=1).err
+
+
+def test_classes_in_another_order_are_noticed(base):
+    dk.edit(TINY[0], "new.cfg", weights=TINY[1], keep=["wedge", "block", "disc"], schedule=2)
+    with pytest.raises(dk.DarknetError, match="another order"):
+        dk.evaluate(base / "obj.data", dk.Detector("new.cfg", "new.weights", engine="torch"))
+    assert "another order" in str(dk.check("new.cfg", "new.weights", data=base / "obj.data"))
+    assert dk.train(base / "obj.data", "new.cfg", "new.weights").final_score > 0.8
+
+
+def test_transfer_keeps_classes_that_were_only_renamed():
+    SMALL.write("new.cfg")
+    dk.transfer(*TINY, "new.cfg", "new.weights", names=["0", "1", "2"])
+    assert Path("new.weights").read_bytes() == TINY[1].read_bytes()
+
+
+def test_depthwise_kernels_follow_their_channels():
+    def cfg(first):
+        layers = f"[conv]\nfilters={first}\n[conv]\nfilters=3\n[route]\nlayers=0,1\n[batchnorm]\n"
+        layers += f"[conv]\nfilters={first + 3}\ngroups={first + 3}\nsize=3\n[conv]\nfilters=2\n"
+        return dk.Cfg("[net]\nwidth=8\nheight=8\nchannels=3\n" + layers)
+
+    old, x = dk.Darknet(cfg(4)), torch.rand(2, 3, 8, 8)
+    old(x)  # gives each channel its own statistics
+    new = dk.Darknet(cfg(6), carry(old.graph, old.weights(), resolve(cfg(6))).weights)
+    assert_close(new(x)[0], old.eval()(x)[0].detach().numpy(), 1e-6)

@@ -326,3 +326,27 @@ def test_a_classifier_trains_through_the_same_loop(cli, mixing):
         .out.splitlines()[1]
         .startswith("red: 0.")
     )
+
+
+@pytest.mark.parametrize("keys", [{"decay": 0}, {"adam": 1}, {"max_batches": 3}])
+def test_resuming_with_other_settings(base, keys):
+    def stop(step):
+        if step.iteration == 5:
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        train(base, out="a", options=Options(on_step=stop))
+    final = train(base, {0: keys}, out="a", resume=True).final
+    assert dk.Darknet(TINY[0], final).seen == (12 if "max_batches" in keys else 24)
+
+
+@pytest.mark.parametrize("split", ["train", "valid"])
+def test_an_image_damaged_past_its_header_costs_no_training(base, split):
+    whole = (base / "images/shapes1.png").read_bytes()
+    (base / "images/cut.png").write_bytes(whole[:900])
+    (base / "images/cut.txt").touch()
+    (base / f"{split}.txt").write_text((base / f"{split}.txt").read_text() * 2 + "images/cut.png")
+    steps = []
+    with pytest.raises(dk.DarknetError, match="cut.png"):
+        train(base, out="a", options=Options(on_step=steps.append))
+    assert dk.Darknet(TINY[0], "a/tiny_last.weights").seen >= 2 * len(steps)

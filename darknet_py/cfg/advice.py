@@ -71,6 +71,8 @@ def _schedule(graph: Graph) -> Advice:
         message = f"steps reach {max(net.steps)}, past max_batches={net.max_batches}"
         usual = f"steps={net.max_batches * 8 // 10},{net.max_batches * 9 // 10}"
         yield None, "steps", message, f"that drop of the rate never comes; usual is {usual}"
+    if net.policy == "steps" and list(net.steps) != sorted(net.steps):
+        yield None, "steps", "steps do not rise, so some take effect late", "put them in order"
     if net.burn_in >= net.max_batches:
         message = f"burn_in={net.burn_in} lasts past max_batches={net.max_batches}"
         yield None, "burn_in", message, "the rate never reaches learning_rate: shorten burn_in"

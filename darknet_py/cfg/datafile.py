@@ -27,15 +27,20 @@ class DataFile:
         for number, text in read_lines(path):
             found = DATA_LINE.parse_string(text)
             key = found.key.strip()
+            if text.startswith("["):
+                hint = "the .data file comes first, then the cfg"
+                raise DarknetError(
+                    Problem(Path(path), number, "this is a cfg, not a .data file", hint)
+                )
             if "stray" in found:
                 problems.append(Problem(Path(path), number, f"expected key = value: {text[:60]}"))
             elif key in lines:
                 message = f"{key} is set twice, and line {lines[key].number} counts"
                 problems.append(Problem(Path(path), number, message, severity="warning"))
             elif key in KEYS:
-                if value := text[found.locn_start : found.locn_end].strip():
+                if value := text[found.locn_start : found.locn_end].strip().strip("\"'"):
                     lines[key] = Line(number, key=key, value=value)
-            elif meant := nearest(key, KEYS):
+            elif meant := "valid" if key.startswith("val") else nearest(key, KEYS):
                 hint = f"did you mean {meant}?"
                 problems.append(Problem(Path(path), number, f"unknown key {key}", hint))
             elif key:
@@ -45,7 +50,7 @@ class DataFile:
         return cls(Path(path), lines)
 
     def text(self, key: str, default: str) -> str:
-        return self.lines[key].value.strip('"').replace("\\", "/") if key in self.lines else default
+        return self.lines[key].value.replace("\\", "/") if key in self.lines else default
 
     def count(self, key: str) -> int | None:
         if key not in self.lines:
@@ -61,7 +66,7 @@ class DataFile:
         found = locate(self.lines[key].value, folders_around(self.path))
         if found is None:
             hint = "looked beside this file, in the folders above it and in the working directory"
-            raise self._error(key, f"{self.lines[key].value} was not found", hint)
+            raise self._error(key, f"found no file {self.lines[key].value}", hint)
         return found
 
     @property
@@ -79,6 +84,15 @@ class DataFile:
             hint = "`darknet-py edit CFG --names FILE` adapts a cfg to a dataset's classes"
             raise self._error("classes", message, hint)
 
+    def class_names(self, own: list[str], *, spare: bool = False) -> list[str]:
+        """The dataset's names, or else the model's `own`, which must not be them reordered."""
+        self.require_classes(len(own))
+        names = read_names(self.names, len(own), spare=spare) if self.names else own
+        if names != own and sorted(names) == sorted(own):
+            hint = f"`darknet-py edit CFG --weights W --names {self.names}` reorders the model's"
+            raise self._error("names", "the model has these classes in another order", hint)
+        return names
+
     def _error(self, key: str, message: str, hint: str = "") -> DarknetError:
         line = self.lines[key].number if key in self.lines else None
         return DarknetError(Problem(self.path, line, message, hint))
@@ -88,6 +102,11 @@ def read_names(path: StrPath, classes: int | None = None, *, spare: bool = False
     """Class names, one per line: exactly `classes` of them, or with `spare` at least as many."""
     lines = dict(read_lines(path))
     names = list(lines.values())
+    if names and (
+        all("=" in name for name in names) or (classes != 1 and names[1:] == [] and "," in names[0])
+    ):
+        message = "this is not a .names file, which has one class name on each line"
+        raise DarknetError(Problem(Path(path), min(lines), message))
     if classes is None or len(names) == classes or (spare and len(names) > classes):
         return names[:classes]
     if max(lines, default=0) == classes:  # the blank lines stand for classes without a name

@@ -89,6 +89,8 @@ def _check_unread(kind: type[Section], block: Block, line: Line) -> None:
         text, word = line.value[:60], re.split(r"[^\w]", line.value)[0]
         if text.startswith("["):
             raise Fault(None, f"the header '{text}' lacks its ]")
+        if re.fullmatch(r"[-\d\s.,]*\d[-\d\s.,]*", line.value):
+            raise Fault(None, f"'{text}' belongs to no key", "a list must stay on one line")
         if word in keys:
             raise Fault(None, f"'{text}' has no =", f"write {word}=VALUE", _severity(keys[word]))
         raise Fault(None, f"'{text}' is ignored", "start comments with #", "warning")

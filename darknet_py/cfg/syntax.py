@@ -10,7 +10,10 @@ from typing import NamedTuple
 
 import pyparsing as pp
 
+from ..errors import DarknetError, Problem
 from ..files import BOM, StrPath, read_text, split_lines, write_text
+
+ORDER = "the order is any .data file, then the cfg, then the weights"
 
 
 def line_grammar(comment: str) -> pp.ParserElement:
@@ -91,6 +94,8 @@ class Cfg:
 
     @classmethod
     def read(cls, path: StrPath) -> "Cfg":
+        if Path(path).suffix in (".weights", ".data"):
+            raise DarknetError(Problem(Path(path), None, "expected a cfg here", ORDER))
         text, encoding = read_text(path)
         return cls(text, Path(path), encoding)
 
@@ -99,6 +104,11 @@ class Cfg:
 
     def __str__(self) -> str:
         return self.text
+
+    @property
+    def stem(self) -> str:
+        """What files made from this cfg are named after."""
+        return self.path.stem if self.path else "model"
 
     @cached_property
     def lines(self) -> list[Line]:

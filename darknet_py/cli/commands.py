@@ -3,7 +3,7 @@
 import json
 import os
 from argparse import Namespace
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +67,7 @@ def classify(args: Namespace) -> int:
     items, failures = list(expand(sources)), Failures()
     protect_inputs([args.json], [*model, *sources, args.names, *files_of(items)])
     classifier = Classifier(*model, **_engine_options(args))
-    with writing_json_list(args.json or os.devnull) as append:
+    with writing_json_list(args.json) if args.json else nullcontext() as append:
         for _, result in classifier.stream(items, args.top, on_error=failures):
             rows = list(
                 zip(
@@ -76,28 +76,29 @@ def classify(args: Namespace) -> int:
             )
             print(result.origin, *(f"  {name}: {p:.1%}" for _, name, p in rows), sep="\n")
             top = [{"class_id": i, "name": name, "probability": round(p, 6)} for i, name, p in rows]
-            append({"filename": result.origin.name, "top": top})
+            if append:
+                append({"filename": result.origin.name, "top": top})
     return failures.status
 
 
 def evaluate(args: Namespace) -> None:
-    from ..cfg.resolve import resolve
-    from ..cfg.syntax import Cfg
-    from ..predict import Classifier, Detector
-    from ..zoo import bundled_cfg
+    from ..predict import Classifier, Detector, WrongKind
+    from ..vision.results import protect_from_json
     from . import reports
 
     model, _ = _split_model(args, sources=False)
     protect_inputs([args.json], [*model, args.data, args.coco, args.names])
-    if len(model) == 2 and not resolve(Cfg.read(bundled_cfg(model[0]))).require_sound().detects:
-        text, figures = reports.accuracy(args.data, Classifier(*model, **_engine_options(args)))
-    elif args.coco:
-        text, figures = reports.coco(
-            args.data, Detector(*model, **_engine_options(args)), args.coco
-        )
-    else:
+    protect_from_json(args.json)
+    try:
         detector = Detector(*model, **_engine_options(args))
-        text, figures = reports.darknet(args.data, detector, args.iou, args.points, args.threshold)
+    except WrongKind:
+        text, figures = reports.accuracy(args.data, Classifier(*model, **_engine_options(args)))
+    else:
+        text, figures = (
+            reports.coco(args.data, detector, args.coco)
+            if args.coco
+            else reports.darknet(args.data, detector, args.iou, args.points, args.threshold)
+        )
     print(text)
     if args.json:
         write_text(args.json, json.dumps(figures, indent=1, ensure_ascii=False) + "\n")
@@ -140,13 +141,13 @@ def check(args: Namespace) -> None:
 
 
 def edit(args: Namespace) -> None:
-    from ..editing import edit
+    from ..editing.edit import edit
 
     print(edit(**_own_options(args)))
 
 
 def transfer(args: Namespace) -> None:
-    from ..editing import transfer
+    from ..editing.transfer import transfer
 
     print(f"{transfer(**_own_options(args))}\nwrote {args.out}")
 

@@ -15,7 +15,7 @@ import numpy as np
 from ..cfg.datafile import DataFile
 from ..datasets.labels import label_paths, write_labels
 from ..errors import DarknetError, log
-from ..files import BOM, locate, protect_inputs
+from ..files import BOM, decode, locate, protect_inputs, split_lines
 from ..predict import Classifier, Detector
 from ..vision.boxes import to_centres, to_corners
 from ..vision.detections import Detections
@@ -100,27 +100,27 @@ def demo(args: Namespace) -> int:
 def _for_each_image(given: str | None, channels: int, handle: Callable[[Path, Image], None]) -> int:
     """One at a time, since a program at the other end of the pipe waits for each answer."""
     failures = outputs.Failures()
-    for written in [given] if given else _prompted():
-        path = locate(written, [Path()]) or Path(written)
-        try:
-            image = read_image(path, channels)
-        except DarknetError as error:
-            failures(error)
-            continue
-        try:
-            handle(path, image)
-        except outputs.Quit:
-            break
+    with failures.until_stopped():
+        for written in [given] if given else _prompted():
+            path = locate(written, [Path()]) or Path(written)
+            try:
+                image = read_image(path, channels)
+            except DarknetError as error:
+                failures(error)
+            else:
+                handle(path, image)
     return failures.status
 
 
 def _prompted() -> Iterator[str]:
-    while True:
-        print(PROMPT, end="", flush=True)
-        if not (line := sys.stdin.readline()):
-            return
-        if written := line.replace(BOM, "").strip():
+    lines: Iterator[str] = iter(sys.stdin.readline, "")
+    if hasattr(sys.stdin, "buffer") and sys.stdin.seekable() and not sys.stdin.isatty():
+        lines = iter(split_lines(decode(sys.stdin.buffer.read(), "stdin").text))  # `< list.txt`
+    print(PROMPT, end="", flush=True)
+    for line in lines:
+        if written := line.replace(BOM, "").replace("\0", "").strip():
             yield written
+            print(PROMPT, end="", flush=True)
 
 
 def _timed(path: Path, predict: Callable[[], Any]) -> Any:

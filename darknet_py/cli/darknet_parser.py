@@ -85,7 +85,9 @@ def parse(words: list[str]) -> Namespace:
     served = [*flags.split(), *EVERYWHERE.split()]
     for word in words:
         if re.match(r"-\D", word) and word not in ("-h", "--help") and word[1:] not in served:
-            parser.exit(2, f"{name} does not support {word}; it takes -{', -'.join(served)}\n")
+            parser.exit(
+                2, f"{name} does not support {word}: remove it. It takes -{', -'.join(served)}\n"
+            )
     for argument in arguments.split():
         parser.add_argument(argument.rstrip("?"), nargs="?" if argument.endswith("?") else None)
     for flag in served:

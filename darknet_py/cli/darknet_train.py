@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 
 from tqdm import tqdm
@@ -15,6 +16,7 @@ from ..cfg.resolve import resolve
 from ..cfg.syntax import Cfg
 from ..errors import DarknetError, Problem
 from ..files import replacing
+from ..training.interrupts import deferring_interrupts
 from ..training.loop import Options, Step
 from ..training.run import Run
 from ..training.train import train as train_model
@@ -31,7 +33,7 @@ def train(args: Namespace) -> int:
     graph = resolve(cfg).require_sound()
     net, run = (
         graph.net,
-        Run(Path(data.text("backup", "backup")), Path(args.cfg).name.removesuffix(".cfg")),
+        Run(Path(data.text("backup", "backup")), cfg.stem),
     )
     seen = (
         read_header(zoo.named_weights(args.weights)).seen if args.weights and not args.clear else 0
@@ -58,7 +60,7 @@ def train(args: Namespace) -> int:
             tqdm.write(f"\n {measure} = {step.score:f} ")
         if step.saved:
             for name in ("chart.png", f"chart_{run.stem}.png"):
-                with replacing(name) as draft:
+                with suppress(DarknetError), replacing(name) as draft:  # `backup` has it too
                     shutil.copyfile(run.file("_chart.png"), draft)
         sys.stdout.flush()
 
@@ -96,4 +98,5 @@ def _launch(gpus: list[str], words: list[str]) -> int:
         "--local-addr=127.0.0.1",
     ]
     command += [f"--nproc-per-node={len(gpus)}", "-m", "--", "darknet_py", *words]
-    return subprocess.call(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ",".join(gpus)})
+    with deferring_interrupts():  # Ctrl-C reaches the workers too, which need time to save
+        return subprocess.call(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ",".join(gpus)})

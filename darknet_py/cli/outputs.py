@@ -12,7 +12,7 @@ import cv2
 from tqdm import tqdm
 
 from ..errors import DarknetError, log
-from ..files import StrPath, protect_inputs
+from ..files import StrPath, UniqueStems, protect_inputs
 from ..predict import Detector
 from ..vision.detections import Detections
 from ..vision.draw import draw
@@ -37,24 +37,30 @@ class Failures:
         log.error("%s", error)
         self.status = 1
 
+    @contextmanager
+    def until_stopped(self) -> Iterator[None]:
+        """Ctrl-C keeps what is done, since a camera or a prompt has no other end."""
+        try:
+            yield
+        except Quit:
+            pass
+        except KeyboardInterrupt:
+            log.warning("interrupted: the outputs hold what was done so far")
+            self.status = 130
+
 
 def pump(
     detector: Detector, items: list[Item], sinks: list[Sink], threshold: float, nms: float = 0.45
 ) -> int:
-    """Run the sources through the sinks. Ctrl-C keeps what is done: a camera has no other end."""
+    """Run the sources through the sinks, and return the exit status."""
     failures, total = Failures(), count_frames(items)
     stream = detector.stream(items, threshold, nms, on_error=failures)
-    try:
+    with failures.until_stopped():
         for image, found in tqdm(
             stream, total=total, unit="frame", leave=False, disable=total == 1 or None
         ):
             for sink in sinks:
                 sink(image, found)
-    except Quit:
-        pass
-    except KeyboardInterrupt:
-        log.warning("interrupted: the outputs hold what was done so far")
-        return 130
     return failures.status
 
 
@@ -117,7 +123,7 @@ def videos(path_for: Callable[[str], StrPath]) -> Iterator[Sink]:
 def folder(out: Path, items: list[Item]) -> Iterator[Sink]:
     """Outputs take their sources' names, numbered where two would be the same."""
     paths: dict[str, Path] = {}
-    taken: set[str] = set()
+    stems = UniqueStems()
     for item in items:
         name = item.name if isinstance(item, Video) else str(item)
         source = Path(re.sub(r"^\w+://.*", "stream", name))  # an address may hold a password
@@ -129,10 +135,8 @@ def folder(out: Path, items: list[Item]) -> Iterator[Sink]:
             ".webp",
         )
         suffix = source.suffix if kept else ".mp4" if isinstance(item, Video) else ".png"
-        names = (f"{source.stem}{f'-{n}' if n > 1 else ''}{suffix}" for n in count(1))
         if name not in paths:
-            paths[name] = out / next(each for each in names if each.casefold() not in taken)
-            taken.add(paths[name].name.casefold())
+            paths[name] = out / f"{stems.take(source.stem)}{suffix}"
     protect_inputs(paths.values(), files_of(items))
 
     def write(image: Image, found: Detections) -> None:

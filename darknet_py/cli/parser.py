@@ -92,6 +92,7 @@ def _add_editing(command: Callable[..., Callable[..., Any]]) -> None:
     add(
         "--keep",
         type=lambda text: [each.strip() for each in text.split(",") if each.strip()],
+        action="extend",
         default=[],
         metavar="A,B",
         help="cut the model to these classes",

@@ -2,8 +2,6 @@
 
 import os
 import shutil
-from collections import defaultdict
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,9 +10,10 @@ from tqdm import tqdm
 
 from ..cfg.datafile import read_names, write_names
 from ..errors import DarknetError, Problem, report
-from ..files import StrPath, blaming, folders_around, locate, write_text
-from ..vision.boxes import Floats, to_centres
-from ..vision.headers import IMAGE_SUFFIXES, image_size
+from ..files import StrPath, UniqueStems, blaming, write_text
+from ..vision.boxes import to_centres
+from ..vision.headers import image_size
+from .finder import ImageFinder
 from .formats import Annotated, coco_images, read_box_list, read_voc
 from .labels import write_labels
 
@@ -45,27 +44,24 @@ def convert(
     problems: list[Problem] = []
     entries, found_names = _read(source, problems)
     class_names = read_names(names) if names else found_names
-    finder, labelled = _Finder(source, Path(images) if images else None), {}
+    finder = ImageFinder(source, Path(images) if images else None)
+    labelled: dict[Path, list[list[float]]] = {}
     for entry in tqdm(entries, "checking", leave=False, unit="image", disable=None):
         try:
             image = finder.find(entry)
-            if image in labelled:
-                raise DarknetError(Problem(entry.file, entry.line, f"{image} is annotated twice"))
-            labelled[image] = _rows(entry, image, class_names, problems)
+            if image in labelled and entry.line is None:  # a list may give each box a line
+                raise DarknetError(Problem(entry.file, None, f"{image} is annotated twice"))
+            labelled.setdefault(image, []).extend(_rows(entry, image, class_names, problems))
         except DarknetError as error:
             problems += error.problems
-    if not entries and not problems:
-        problems.append(Problem(source, None, "found no annotations in it"))
+    if not any(labelled.values()) and all(each.severity == "warning" for each in problems):
+        hint = "a list of images with .txt labels is in Darknet's layout already"
+        problems.append(Problem(source, None, "found no boxes in it", hint))
     report(problems)
 
-    listed, taken = [], set()
+    listed, stems = [], UniqueStems()
     for image, rows in labelled.items():
-        stem = next(
-            s
-            for n in range(len(labelled) + 1)
-            if (s := image.stem + (f"-{n}" if n else "")).casefold() not in taken
-        )
-        taken.add(stem.casefold())
+        stem = stems.take(image.stem)
         listed.append(f"images/{stem}{image.suffix}")
         write_labels(out / f"images/{stem}.txt", rows)
         _link_or_copy(image, out / listed[-1])
@@ -102,59 +98,9 @@ def _read(source: Path, problems: list[Problem]) -> tuple[list[Annotated], list[
     return entries, sorted(labels)
 
 
-@dataclass
-class _Finder:
-    """Finds an annotation's image by its path, or else by its name below a folder."""
-
-    source: Path
-    folder: Path | None
-    _by_stem: dict[str, list[Path]] | None = None
-
-    def find(self, entry: Annotated) -> Path:
-        folders = [self.folder] if self.folder else folders_around(entry.file)
-        for name in filter(None, entry.candidates):
-            if direct := locate(name, folders):
-                return direct
-            wanted = Path(name.replace("\\", "/"))
-            found = [
-                each for each in self._index()[wanted.stem] if wanted.suffix in (".*", each.suffix)
-            ]
-            # Of several, prefer the one beside the annotation, then VOC's photo to its masks.
-            nearer = [each for each in found if each.parent.samefile(entry.file.parent)]
-            found = nearer or [each for each in found if each.parent.name == "JPEGImages"] or found
-            if len(found) > 1:
-                message = f"its image may be {found[0]} or {found[1]}"
-                raise DarknetError(
-                    Problem(entry.file, entry.line, message, "name the folder with --images")
-                )
-            if found:
-                return found[0]
-        message = f"the image {entry.candidates[-1] or entry.candidates[0]} was not found"
-        raise DarknetError(
-            Problem(entry.file, entry.line, message, "name its folder with --images")
-        )
-
-    def _index(self) -> dict[str, list[Path]]:
-        if self._by_stem is None:
-            self._by_stem = defaultdict(list)
-            here = self.source.absolute() if self.source.is_dir() else self.source.absolute().parent
-            usual = [
-                each
-                for name in ("JPEGImages", "images", "*20[0-9][0-9]")
-                for each in here.parent.glob(name)
-            ]
-            files = {
-                file
-                for root in ([self.folder] if self.folder else [here, *usual])
-                for file in root.rglob("*")
-            }
-            for file in sorted(files):
-                if file.suffix.lower() in IMAGE_SUFFIXES:
-                    self._by_stem[file.stem].append(file)
-        return self._by_stem
-
-
-def _rows(entry: Annotated, image: Path, names: list[str], problems: list[Problem]) -> Floats:
+def _rows(
+    entry: Annotated, image: Path, names: list[str], problems: list[Problem]
+) -> list[list[float]]:
     size = image_size(image)
     if entry.size and entry.size != size:
         message = "it was labelled at {}x{}, but {} is {}x{}".format(*entry.size, image, *size)
@@ -166,13 +112,19 @@ def _rows(entry: Annotated, image: Path, names: list[str], problems: list[Proble
             raise DarknetError(
                 Problem(entry.file, entry.line, f"the class {label!r} is not in the names")
             )
-        box = to_centres((np.array([corners]) / (size * 2)).clip(0, 1))[0]
+        shares = np.array([corners]) / (size * 2)
+        if 0 < max(corners) <= 1 or not (np.abs(shares - 0.5) <= 1).all():
+            message = (
+                f"the box {corners} is not in pixels of {image.name}, which is {size[0]}x{size[1]}"
+            )
+            raise DarknetError(Problem(entry.file, entry.line, message))
+        box = to_centres(shares.clip(0, 1))[0]
         if box[2:].min() > 1e-6:
             rows.append([names.index(label) if label in names else int(label), *box])
         else:
             message = f"left out a {label} box of {image.name} that has no area inside the image"
             problems.append(Problem(entry.file, entry.line, message, severity="warning"))
-    return np.array(rows)
+    return rows
 
 
 def _link_or_copy(image: Path, target: Path) -> None:

@@ -50,6 +50,13 @@ def load_boxes(data: DataFile, split: str, classes: int, *, open_images: bool = 
         return read_image_labels(image, classes)
 
     dataset = _load(data, split, labels)
+    # labelImg leaves the order that it numbered the classes in beside the labels.
+    labelled_as = Path(dataset.images[0]).with_name("classes.txt")
+    if labelled_as.is_file() and data.names:
+        used, named = read_names(labelled_as), read_names(data.names)
+        if used != named and sorted(used) == sorted(named):
+            message = f"the labels were numbered in this order, and {data.names} has another"
+            raise DarknetError(Problem(labelled_as, None, message, "make the two files equal"))
     corners = to_corners(dataset.rows[:, 1:])
     outside = np.abs(corners - corners.clip(0, 1)).max(1, initial=0)
     dataset.rows[outside > 0, 1:] = to_centres(corners[outside > 0].clip(0, 1))
@@ -98,7 +105,10 @@ def _listed(data: DataFile, split: str, problems: list[Problem]) -> Iterator[str
         if entry.found:
             yield entry.path
         else:
-            problems.append(Problem(listing, entry.line, f"the image {entry.path} was not found"))
+            hint = "" if problems else "a path relative to the list works on any machine"
+            problems.append(
+                Problem(listing, entry.line, f"the image {entry.path} was not found", hint)
+            )
     if entry is None:
         problems.append(Problem(listing, None, "this list names no images"))
 

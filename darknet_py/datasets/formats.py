@@ -1,6 +1,7 @@
 """Reads other tools' annotations: VOC XML, COCO JSON, and lists with one line per image."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from .. import limits
+from ..cfg.keys import NUMBER
 from ..errors import DarknetError, Problem
 from ..files import read_lines, read_text
 
@@ -27,12 +29,13 @@ class Annotated(NamedTuple):
 
 
 def read_voc(path: Path) -> Annotated:
+    """VOC counts pixels from 1, and includes both edges."""
+
     def number(element: ElementTree.Element, name: str) -> float:
         text = element.findtext(name, "").strip()
-        try:
-            return float(text)
-        except ValueError:
-            raise DarknetError(Problem(path, None, f"<{name}> is {text!r}, not a number")) from None
+        if not NUMBER.fullmatch(text) or not math.isfinite(float(text)):
+            raise DarknetError(Problem(path, None, f"<{name}> is {text!r}, not a number"))
+        return float(text)
 
     try:
         root = ElementTree.fromstring(read_text(path).text.lstrip())
@@ -49,7 +52,7 @@ def read_voc(path: Path) -> Annotated:
         )
         if not (label := " ".join(each.findtext("name", "").split())):
             raise DarknetError(Problem(path, None, "an <object> has no <name>"))
-        boxes.append(Box(label, [x1 - 1, y1 - 1, x2, y2]))  # VOC counts pixels from 1
+        boxes.append(Box(label, [min(x1, x2) - 1, min(y1, y2) - 1, max(x1, x2), max(y1, y2)]))
     sized = root.findtext("size/width", "").strip() not in ("", "0")
     size = (int(number(root, "size/width")), int(number(root, "size/height"))) if sized else None
     # Files get renamed after labelling, so the XML's own name counts for more than <filename>.
@@ -83,32 +86,25 @@ def read_coco(path: Path) -> dict[str, Any]:
 def coco_images(path: Path) -> tuple[list[Annotated], list[str]]:
     """The images, and the category names in the order of their ids."""
     coco = read_coco(path)
+    names: dict[int, str] = {}
+    images: dict[Any, Annotated] = {}
     try:
-        names = {c["id"]: str(c["name"]) for c in sorted(coco["categories"], key=lambda c: c["id"])}
-        boxes: dict[Any, list[Box]] = {image["id"]: [] for image in coco["images"]}
-        for each in coco["annotations"]:
-            x, y, width, height = map(float, each["bbox"])
-            box = Box(
-                names[each["category_id"]], [x, y, x + width, y + height], bool(each.get("iscrowd"))
-            )
-            boxes[each["image_id"]].append(box)
-    except KeyError as error:
+        for entry in coco["categories"]:
+            names[int(entry["id"])] = " ".join(entry["name"].split()) or str(entry["id"])
+        for entry in coco["images"]:
+            size = int(entry.get("width") or 0), int(entry.get("height") or 0)
+            file = str(entry["file_name"])
+            images[entry["id"]] = Annotated([file], [], path, None, size if all(size) else None)
+        for entry in coco["annotations"]:
+            x, y, width, height = map(float, entry["bbox"])
+            name, crowd = names[int(entry["category_id"])], entry.get("iscrowd") in (1, "1")
+            images[entry["image_id"]].boxes.append(Box(name, [x, y, x + width, y + height], crowd))
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        cause = f"has the unlisted id {error}" if isinstance(error, KeyError) else "is malformed"
         raise DarknetError(
-            Problem(path, None, f"an annotation has the unlisted id {error}")
+            Problem(path, None, f"the entry {json.dumps(entry)[:150]} {cause}")
         ) from None
-    except (TypeError, ValueError):
-        raise DarknetError(
-            Problem(path, None, "ids must be alike, and a bbox four numbers")
-        ) from None
-    images = []
-    for image in coco["images"]:
-        size = (
-            (image["width"], image["height"])
-            if image.get("width") and image.get("height")
-            else None
-        )
-        images.append(Annotated([str(image["file_name"])], boxes[image["id"]], path, None, size))
-    return images, list(dict.fromkeys(names.values()))
+    return list(images.values()), list(dict.fromkeys(names[key] for key in sorted(names)))
 
 
 def read_box_list(path: Path) -> Iterator[Annotated]:
@@ -122,5 +118,5 @@ def read_box_list(path: Path) -> Iterator[Annotated]:
                 re.fullmatch(r"-?(\d+\.?\d*|\.\d+)", c) for c in corners
             ):
                 raise DarknetError(Problem(path, number, f"'{word[:60]}' is not x1,y1,x2,y2,class"))
-            boxes.append(Box(label, [float(each) for each in corners]))
+            boxes.append(Box(label.strip(), [float(each) for each in corners]))
         yield Annotated([image], boxes, path, number)

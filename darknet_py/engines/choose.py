@@ -57,7 +57,8 @@ def _has_cuda() -> bool:
     if "torch" not in sys.modules:
         spec = find_spec("torch")
         libraries = Path(spec and spec.origin or "").with_name("lib")
-        if not any(map(os.path.exists, drivers)) or not any(libraries.glob("*torch_[ch][ui][dp]*")):
+        gpu_build = any(any(libraries.glob(f"*torch_{kind}*")) for kind in ("cuda", "hip"))
+        if not (gpu_build and any(map(os.path.exists, drivers))):
             return False
     import torch
 

@@ -37,7 +37,7 @@ def export(
         raise DarknetError(Problem(Path(out), None, "the export's name must end in .onnx"))
     protect_inputs([out], [cfg, weights])
     model = find_model(cfg, weights, names, letterbox)
-    shapes = [(1, *model.spec.input), (2, *model.spec.input)][: 1 + dynamic_batch]
+    shapes = [(count, *model.spec.input) for count in ((1, 3) if dynamic_batch else (1,))]
     if dynamic_size:
         shapes.append((1, *_another_size(model)))
     with replacing(out) as draft:
@@ -87,7 +87,9 @@ def to_onnx(
     with warnings.catch_warnings(action="ignore"):
         program: Any = torch.onnx.export(
             module or _module(model),
-            (torch.zeros(1 + dynamic_batch, *model.spec.input),),  # a size of 1 would be fixed
+            (
+                torch.zeros(2 if dynamic_batch else 1, *model.spec.input),
+            ),  # a size of 1 would be fixed
             input_names=["images"],
             output_names=["candidates" if model.spec.detects else "probabilities"],
             dynamic_shapes=(axes,) if axes else None,

@@ -125,9 +125,10 @@ def _convert(model: Model, precision: str, calibration: Calibration | None) -> A
     channels, height, width = model.spec.input
     example = torch.zeros(1, height, width, channels)
     # Lower precisions are fast already, and would lose too many digits in Winograd's transforms.
-    module = Deployed(net, winograd=precision == "float32")
+    module = Deployed(net, winograd=precision == "float32").requires_grad_(False)
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        traced = torch.jit.trace(module, example, check_trace=False)
+        # As a function, whose weights are constants: several times faster than as a module.
+        traced = torch.jit.trace(lambda x: module(x), example, check_trace=False)
         converted = import_extra("openvino").convert_model(traced, input=[example.shape])
     return _quantize(converted, calibration) if calibration else converted
 

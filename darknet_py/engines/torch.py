@@ -14,6 +14,8 @@ from ..nn.devices import find_device, supports
 from ..nn.network import Darknet
 from .base import Array, Engine
 
+_capturing = threading.Lock()  # a capture, and cuDNN's flags, affect the whole process
+
 
 class Torch(Engine):
     name = "torch"
@@ -28,6 +30,7 @@ class Torch(Engine):
         self.module.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.batch = 8 if self.device.type == "cuda" else 1
         self.replays: dict[int, Callable[[Tensor], Tensor]] = {}
+        self.pool = torch.cuda.graph_pool_handle() if self.device.type == "cuda" else None
         self.lock = threading.Lock()  # one call uses all cores, or the graph's fixed buffers
 
     def __call__(self, pixels: Array) -> Array:
@@ -47,7 +50,11 @@ class Torch(Engine):
                 return
             with torch.cuda.device(self.device):
                 if len(x) not in self.replays:
-                    self.replays[len(x)] = self._capture(x)
+                    try:
+                        with _capturing:
+                            self.replays[len(x)] = self._capture(x)
+                    except torch.OutOfMemoryError:
+                        raise DarknetError("the GPU ran out of memory") from None
                 yield self.replays[len(x)](x)
 
     def _capture(self, example: Tensor) -> Callable[[Tensor], Tensor]:
@@ -59,7 +66,7 @@ class Torch(Engine):
                 for _ in range(3):
                     self.module(fixed_input)
             torch.cuda.current_stream().wait_stream(stream)
-            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            with torch.cuda.graph(graph, self.pool, stream, capture_error_mode="thread_local"):
                 fixed_output = self.module(fixed_input)
 
         def replay(x: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..cfg.datafile import DataFile, read_names
+from ..cfg.datafile import DataFile
 from ..datasets.dataset import image_list
 from ..datasets.formats import read_coco
 from ..engines.base import import_extra
@@ -56,8 +56,7 @@ def evaluate_coco(data: StrPath, detector: Detector, instances: StrPath) -> Coco
         read_coco(Path(instances)),
         DataFile.read(data),
     )
-    file.require_classes(len(detector.names))
-    names = read_names(file.names, len(detector.names)) if file.names else detector.names
+    names = file.class_names(detector.names)
     categories = _category_ids(truth["categories"], names, Path(instances))
     ids = {PurePosixPath(image["file_name"]).name: image["id"] for image in truth["images"]}
     images = image_list(file, file.validation_split)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from ..cfg.datafile import DataFile, read_names
+from ..cfg.datafile import DataFile
 from ..datasets.dataset import Dataset, load_boxes
 from ..errors import DarknetError, Problem
 from ..files import StrPath
@@ -83,7 +83,7 @@ def evaluate(
         )
     file, classes = DataFile.read(data), len(detector.names)
     dataset = load_boxes(file, file.validation_split, classes)
-    names = read_names(file.names, classes) if file.names else detector.names
+    names = file.class_names(detector.names)
     difficult = load_boxes(file, "difficult", classes) if "difficult" in file.lines else None
     if difficult and len(difficult) != len(dataset):
         message = "this list must have one line for each line of the valid list"

@@ -44,7 +44,8 @@ class Deployed(nn.Module):
         if self.opencv_pixels:
             x = x.permute(0, 3, 1, 2)
         if self.converts_pixels:
-            x = x[:, rgb_order(self.net.graph.net.shape.channels)] / 255
+            order = rgb_order(self.net.graph.net.shape.channels)
+            x = torch.stack([x[:, channel] for channel in order], 1) / 255
         size, maps = (x.shape[3], x.shape[2]), self.net(x)
         heads: list[Any] = list(self.heads)
         if not heads:

@@ -13,10 +13,11 @@ from torch import Tensor, nn
 from ..cfg import sections
 from ..cfg.graph import Node
 from ..errors import DarknetError
+from .grid import Grid
 from .hierarchy import Hierarchy
 from .loss.gaussian import gaussian_box_terms
 from .loss.region import region_loss
-from .loss.terms import Grid, Prediction, Terms, Truths, with_delta
+from .loss.terms import Prediction, Terms, Truths, with_delta
 from .loss.yolo import yolo_loss
 
 Size = tuple[int, int]  # width, height

@@ -5,7 +5,6 @@ import math
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils import skip_init
 
 from ..cfg import sections
 from ..cfg.graph import Node
@@ -18,8 +17,7 @@ class Convolutional(nn.Module):
         super().__init__()
         section = node.section
         dilation = section.dilation if section.size > 1 else 1
-        self.conv: nn.Conv2d = skip_init(
-            XnorConv2d if section.xnor else nn.Conv2d,
+        self.conv: nn.Conv2d = (XnorConv2d if section.xnor else nn.Conv2d)(
             node.inputs[0].channels,
             section.filters,
             section.size,

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from ..cfg import sections
 from ..cfg.graph import Node
 from .activations import Activation
+from .grid import Grid
 from .heads import Head, Size
-from .loss.terms import Grid
 
 
 class Reorg(nn.Module):

@@ -36,7 +36,3 @@ class Job:
         valid = load_for(graph, file, "valid") if "valid" in file.lines else train
         names = find_names(graph, None, file.names) if file.names else None
         return cls(graph, Spec.of(graph, names).names, train, valid)
-
-    @property
-    def stem(self) -> str:
-        return self.graph.cfg.path.stem if self.graph.cfg.path else "model"

@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..cfg.graph import Graph
 from ..cfg.summary import bflops
-from ..errors import DarknetError
+from ..errors import DarknetError, log
 from ..nn.devices import supports
 from ..nn.network import Darknet
 from .average import Average
@@ -92,21 +92,24 @@ class Learner:
                 raise Diverged(f"a value in {self.net.graph.nodes[int(name.split('.')[1])]}")
 
     def state(self) -> dict[str, Any]:
-        parts: dict[str, Any] = {
-            "net": self.net,
-            "average": self.average.net,
-            "optimizer": self.optimizer,
+        """The optimiser's part goes by parameter name, since a changed cfg may regroup them."""
+        held = self.optimizer.state
+        return {
+            "net": self.net.state_dict(),
+            "average": self.average.net.state_dict(),
+            "adam": self.net.graph.net.adam,
+            "optimizer": {name: held[p] for name, p in self.net.named_parameters() if p in held},
         }
-        return {name: part.state_dict() for name, part in parts.items()}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.net.load_state_dict(state["net"])
         self.average.net.load_state_dict(state["average"])
-        # Momentum comes from the run, and the settings from the cfg as it is now.
-        groups = self.optimizer.state_dict()["param_groups"]
-        self.optimizer.load_state_dict(
-            {"state": state["optimizer"]["state"], "param_groups": groups}
-        )
+        if state["adam"] != self.net.graph.net.adam:
+            log.warning("the cfg now has another optimiser, which starts without momentum")
+            return
+        for name, parameter in self.net.named_parameters():
+            for key, value in state["optimizer"].get(name, {}).items():
+                self.optimizer.state[parameter][key] = value.to(parameter.device)
 
     def _freeze(self, frozen: set[int]) -> None:
         if frozen == self.frozen:

@@ -14,7 +14,7 @@ from ..errors import DarknetError, log
 from .interrupts import deferring_interrupts
 from .job import Job
 from .learner import Diverged, Learner
-from .loader import Loader, Request
+from .loader import Batch, Loader, Request
 from .memory import keeping_freed_memory
 from .monitor import Monitor
 from .run import History, Run
@@ -111,36 +111,44 @@ class Loop:
         )
 
     def _iterate(self) -> None:
-        history, keys, options = self.history, self.keys, self.options
+        history, keys = self.history, self.keys
         iterations = range(history.iteration + 1, keys.max_batches + 1)
+        if not iterations and not self.team.from_leader(self.run.weights("final").is_file):
+            self._checkpoint(force=True)  # max_batches was lowered, to end the run here
         parts = len(self._requests(1))
         requests = (request for iteration in iterations for request in self._requests(iteration))
         batches = self.loader.batches(requests, 0 if self.team.device.type == "cpu" else 2 * parts)
         with deferring_interrupts() as interrupt, closing(batches):
-            for history.iteration in iterations:
+            for iteration in iterations:
                 started = time.monotonic()
-                terms = self.learner.step(history.iteration, list(islice(batches, parts)))
-                loss, rate = (
-                    sum(terms.values()),
-                    learning_rate(keys, history.iteration, history.seed),
-                )
-                history.loss = 0.9 * history.loss + 0.1 * loss if history.loss else loss
-                seconds = time.monotonic() - started
-                if self.monitor:
-                    self.monitor.step(terms, rate)
-                late = time.monotonic() - self.saved_at > SAVE_SECONDS
-                stop, late = self.team.any(interrupt.is_set(), late)
-                score = self._checkpoint(force=stop or late)
-                if options.on_step and self.team.leads:
-                    saved = self.saved_iteration == history.iteration
-                    options.on_step(
-                        Step(history.iteration, loss, history.loss, rate, seconds, saved, score)
-                    )
-                if stop:
-                    log.warning(
-                        "stopped after iteration %d: continue with --resume", history.iteration
-                    )
-                    raise KeyboardInterrupt
+                try:
+                    batch = list(islice(batches, parts))
+                except DarknetError:  # an image that is damaged past its header
+                    if self.team.size == 1:
+                        self._save(numbered=False)
+                        log.warning("saved: repair or replace the image, then use --resume")
+                    raise
+                history.iteration = iteration
+                self._step(batch, started, interrupt.is_set)
+
+    def _step(self, batch: list[Batch], started: float, interrupted: Callable[[], bool]) -> None:
+        history = self.history
+        terms = self.learner.step(history.iteration, batch)
+        loss, rate = sum(terms.values()), learning_rate(self.keys, history.iteration, history.seed)
+        history.loss = 0.9 * history.loss + 0.1 * loss if history.loss else loss
+        seconds = time.monotonic() - started
+        if self.monitor:
+            self.monitor.step(terms, rate)
+        stop, late = self.team.any(interrupted(), time.monotonic() - self.saved_at > SAVE_SECONDS)
+        score = self._checkpoint(force=stop or late)
+        if self.options.on_step and self.team.leads:
+            saved = self.saved_iteration == history.iteration
+            self.options.on_step(
+                Step(history.iteration, loss, history.loss, rate, seconds, saved, score)
+            )
+        if stop:
+            log.warning("stopped after iteration %d: continue with --resume", history.iteration)
+            raise KeyboardInterrupt
 
     def _requests(self, iteration: int) -> list[Request]:
         """This process's share of an iteration's samples, in mini-batches of near equal size."""
@@ -154,13 +162,20 @@ class Loop:
     def _checkpoint(self, force: bool) -> float | None:
         iteration, options = self.history.iteration, self.options
         every = options.validate_every or max(100, 4 * len(self.job.train) // self.keys.batch)
-        last = iteration == self.keys.max_batches
+        last = iteration >= self.keys.max_batches
         scored = last or (iteration % every == 0 and iteration >= self.keys.burn_in)
         kept = bool(options.keep_every) and iteration % options.keep_every == 0
         if not (force or scored or kept or iteration % options.save_every == 0):
             return None
         self.learner.require_finite()
-        score = self.team.from_leader(lambda: self._validate(last)) if scored else None
+        try:
+            score = self.team.from_leader(lambda: self._validate(last)) if scored else None
+        except DarknetError as error:  # a damaged image must not cost the training so far
+            self.team.from_leader(lambda: self._save(kept))
+            if last:
+                raise
+            log.warning("could not validate: %s", error)
+            return None
         self.team.from_leader(lambda: self._save(kept))
         self.saved_at, self.saved_iteration = time.monotonic(), iteration
         return score
@@ -189,7 +204,8 @@ class Loop:
 
     def _save(self, numbered: bool) -> None:
         assert self.monitor
-        for tag in ["last", self.history.iteration][: 1 + numbered]:
-            self.learner.net.save_weights(self.run.weights(str(tag)))
+        self.learner.net.save_weights(self.run.weights("last"))
+        if numbered:
+            self.learner.net.save_weights(self.run.weights(self.history.iteration))
         self.monitor.save()
         self.run.save_state(self.history, self.learner.state())

@@ -28,7 +28,7 @@ class Monitor:
 
     def step(self, terms: dict[str, float], rate: float) -> None:
         history = self.history
-        if history.iteration % -(-self.iterations // CHART_POINTS) == 0:
+        if not history.losses or history.iteration % -(-self.iterations // CHART_POINTS) == 0:
             history.losses.append([history.iteration, history.loss, rate])
         with blaming(self.run.folder, "write"):
             for name, value in terms.items():

@@ -20,7 +20,7 @@ def preview(
 ) -> list[Path]:
     job = Job.read(data, cfg)
     loader, size = Loader(job.train, job.graph, seed), job.graph.net.shape.size
-    paths = [Path(out, f"{job.stem}_preview{sheet + 1}.jpg") for sheet in range(sheets)]
+    paths = [Path(out, f"{job.graph.cfg.stem}_preview{sheet + 1}.jpg") for sheet in range(sheets)]
     for sheet, path in enumerate(paths):
         tiles = []
         for number in range(sheet * PER_SHEET, (sheet + 1) * PER_SHEET):

@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+import re
 import zipfile
 from dataclasses import dataclass, field
 from itertools import count
@@ -17,6 +18,7 @@ from ..errors import DarknetError, Problem
 from ..files import blaming, replacing
 
 STATE_FORMAT = 1
+ENDINGS = r"_(?:(?:last|best|final|ema|(\d+))\.weights|resume\.pt|chart\.png|log\.csv|events)"
 
 
 @dataclass
@@ -60,15 +62,13 @@ class Run:
     def state(self) -> Path:
         return self.file("_resume.pt")
 
-    def results(self) -> list[Path]:
-        """The files in the folder that a run of this name wrote."""
+    def results(self, after: int = 0) -> list[Path]:
+        """The files that a run of this name wrote, but not numbered weights up to `after`."""
         with blaming(self.folder, "read"):
             files = sorted(self.folder.iterdir()) if self.folder.exists() else []
-        tags = {"last", "best", "final", "ema", "resume", "chart", "log", "events"}
-        parts = ((file, *file.stem.rpartition("_")) for file in files)
-        return [
-            f for f, stem, _, tag in parts if stem == self.stem and (tag in tags or tag.isdecimal())
-        ]
+        ours = re.escape(self.stem) + ENDINGS
+        found = ((file, re.fullmatch(ours, file.name)) for file in files)
+        return [file for file, match in found if match and int(match[1] or after + 1) > after]
 
     def require_unused(self) -> None:
         if self.results():
@@ -76,12 +76,12 @@ class Run:
             hint = "continue it with --resume, or choose another --out"
             raise DarknetError(Problem(self.folder, None, message, hint))
 
-    def set_aside(self) -> Path:
+    def set_aside(self, after: int) -> Path:
         """Move an earlier run into a folder of its own, which is returned."""
         aside = next(p for n in count(1) if not (p := self.file(f"-earlier-{n}")).exists())
         with blaming(aside, "write"):
             aside.mkdir()
-            for file in self.results():
+            for file in self.results(after):
                 file.rename(aside / file.name)
             for copy in filter(os.path.isfile, [self.file(".cfg"), self.file(".names")]):
                 (aside / copy.name).write_bytes(copy.read_bytes())
@@ -113,6 +113,8 @@ class Run:
             os.fsync(file.fileno())  # hours of work must survive a power cut
 
     def load_state(self) -> tuple[History, dict[str, Any]]:
+        with blaming(self.state, "read"):
+            self.state.open("rb").close()
         try:
             with zipfile.ZipFile(self.state) as archive:  # torch does not verify its checksums
                 if archive.testzip():

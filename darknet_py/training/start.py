@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
+from ..cfg.datafile import read_names
 from ..cfg.edit import with_classes
 from ..cfg.graph import Graph
 from ..cfg.resolve import resolve
-from ..editing import carry_from
+from ..editing.transfer import carry_from
 from ..errors import log
 from ..files import StrPath
-from ..model import names_beside
+from ..model import guess_names_file
 from ..weights.diagnosis import fitting_classes, whole_layers
 from ..weights.file import Weights, read_header, read_weights
 from ..weights.transfer import carry, former_classes
@@ -26,12 +27,18 @@ def starting_weights(
     elif classes := fitting_classes(graph, body):
         log.info("%s has %d classes and the cfg has %d", path, classes, graph.classes)
         old = resolve(with_classes(graph.cfg, classes))
-        known = names_beside([path], classes)
-        former = former_classes(known, names, classes, graph.classes)
+        listed = guess_names_file([path], classes)
+        former = former_classes(
+            read_names(listed) if listed else None, names, classes, graph.classes
+        )
         moved = carry(old, read_weights(path, old), graph, former, seed=seed)
     else:
         weights = read_weights(path, graph, prefix=True)
         log.info("%s fills %s of %d layers", path, whole_layers(graph, body), len(graph.nodes))
-        return weights
+        known = read_names(file) if (file := guess_names_file([path], graph.classes)) else None
+        if not known or known == names or sorted(known) != sorted(names):
+            return weights
+        log.info("reordering its classes to match the dataset's")
+        moved = carry(graph, weights, graph, [known.index(name) for name in names], seed=seed)
     log.info("%s", moved)
     return moved.weights

@@ -35,16 +35,18 @@ def train(
     `old_cfg` is the cfg that the weights belong to, if it was edited by hand since.
     """
     job, options = Job.read(data, cfg), options or Options()
-    if seed < 0 or (old_cfg and not weights):
-        raise DarknetError("the seed must not be negative" if seed < 0 else "old_cfg needs weights")
-    with join_team(device) as team, torch.random.fork_rng([]):
+    if seed < 0:
+        raise DarknetError("the seed must not be negative")
+    if old_cfg and not weights:
+        raise DarknetError("an old cfg is of no use without its weights")
+    with join_team(str(device)) as team, torch.random.fork_rng([]):
         if job.graph.net.batch % team.size:
             message = f"batch={job.graph.net.batch} cannot be shared among {team.size} processes"
             raise DarknetError(job.graph.problem(None, "batch", message))
         run = (
-            Run(Path(out), job.stem)
+            Run(Path(out), job.graph.cfg.stem)
             if out
-            else team.from_leader(lambda: Run.numbered(job.stem, resume=resume))
+            else team.from_leader(lambda: Run.numbered(job.graph.cfg.stem, resume=resume))
         )
         if resume and team.from_leader(run.state.is_file):
             history, learner = _resume(job, run, team, precision)
@@ -71,6 +73,7 @@ def _resume(job: Job, run: Run, team: Team, precision: str) -> tuple[History, Le
         raise DarknetError(
             Problem(run.state, None, "it belongs to other layers than this cfg's", hint)
         ) from None
+    learner.net.seen = learner.average.net.seen = history.iteration * job.graph.net.batch
     log.info("resuming %s after iteration %d", run.folder, history.iteration)
     return history, learner
 
@@ -78,8 +81,9 @@ def _resume(job: Job, run: Run, team: Team, precision: str) -> tuple[History, Le
 def _begin(job: Job, run: Run, history: History, learner: Learner, options: Options) -> None:
     earlier = options.set_aside and bool(run.results())
     if earlier:
-        log.info("moved the earlier run to %s", run.set_aside())
-    run.require_unused()
+        log.info("moved the earlier run to %s", run.set_aside(after=history.iteration))
+    else:
+        run.require_unused()
     run.describe(job.graph.cfg, job.names, overwrite=earlier)
     learner.net.seen = history.iteration * job.graph.net.batch
     run.save_state(history, learner.state())  # first, so that a kill at any moment can be resumed

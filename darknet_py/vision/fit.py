@@ -34,6 +34,14 @@ def _resize(image: Image, size: Size, start: Size, shown: Size) -> Pixels:
     step_x, step_y = (width - 1) / max(size[0] - 1, 1), (height - 1) / max(size[1] - 1, 1)
     warp = np.array([[step_x, 0, step_x * start[0]], [0, step_y, step_y * start[1]]])
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    floats = image.astype(np.float32)
+    if step_y > 4:  # most rows of a large photograph are never read, so do not convert them
+        above, share = np.divmod(step_y * (start[1] + np.arange(shown[1])), 1)
+        upper, lower = (image.take(above.astype(int) + n, 0, mode="clip") for n in (0, 1))
+        floats = upper + share.astype(np.float32)[:, None, None] * np.subtract(
+            lower, upper, dtype=np.float32
+        )
+        warp[1] = 0, 1, 0
+    else:
+        floats = image.astype(np.float32)
     resized = cv2.warpAffine(floats, warp, shown, flags=flags, borderMode=cv2.BORDER_REPLICATE)
     return resized.reshape(shown[1], shown[0], -1)  # type: ignore[return-value]

@@ -1,10 +1,11 @@
 """From what a user names as a source to a sequence of frames."""
 
+import io
 import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -31,6 +32,7 @@ class Origin(NamedTuple):
 class Frame(NamedTuple):
     origin: Origin
     content: Path | Image | DarknetError  # a file is decoded later, by a worker
+    live: bool = False  # from a camera or a stream
 
     def load(self, channels: int) -> Image:
         if isinstance(self.content, DarknetError):
@@ -48,11 +50,14 @@ def expand(source: Source) -> Iterator[Item]:
         yield Video(source)
     elif isinstance(source, str | os.PathLike):
         yield from _expand_name(os.fspath(source))
-    elif isinstance(source, np.ndarray | Video) or not isinstance(source, Iterable):
-        yield source
+    elif (
+        isinstance(source, Iterable)
+        and not isinstance(source, bytes | io.IOBase)
+        and not hasattr(source, "shape")
+    ):
+        yield from (item for each in source for item in expand(each))
     else:
-        for each in source:
-            yield from expand(each)
+        yield cast(Item, source)  # loading refuses what is no image
 
 
 def _expand_name(name: str) -> Iterator[Item]:
@@ -82,7 +87,9 @@ def frames(source: Source) -> Iterator[Frame]:
             continue
         try:
             for number, (image, fps) in enumerate(item.frames()):
-                yield Frame(Origin(item.name, number, fps), image)
+                yield Frame(
+                    Origin(item.name, number, fps), image, not isinstance(item.source, Path)
+                )
         except DarknetError as error:
             yield Frame(Origin(item.name), error)
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ..cfg.graph import Graph, Node
 from ..cfg.sections import Layer, Stored
 from ..errors import DarknetError, Problem
-from ..files import StrPath, blaming, replacing
+from ..files import StrPath, blaming, protect_other_kinds, replacing
 from .diagnosis import explain_length, explain_start, whole_layers
 
 Array = NDArray[np.float32]
@@ -71,6 +71,7 @@ def read_weights(path: StrPath, graph: Graph, *, prefix: bool = False) -> Weight
 
 def write_weights(path: StrPath, graph: Graph, weights: Weights, layers: int | None = None) -> None:
     """Write the first `layers` layers, or all of them."""
+    protect_other_kinds(path, ".weights", (bytes(4),))  # the major version is 0
     with replacing(path) as draft, open(draft, "wb") as file:
         file.write(struct.pack("<3iQ", 0, 2, 5, weights.seen))
         for node, tensor in _blocks(graph, layers):

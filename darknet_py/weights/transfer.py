@@ -8,7 +8,7 @@ import numpy as np
 
 from ..cfg.agreement import feeder
 from ..cfg.graph import INPUT, Graph, Node
-from ..cfg.sections import AnchorHead, Convolutional, Layer, Route
+from ..cfg.sections import AnchorHead, Batchnorm, Convolutional, Layer, Route
 from .alignment import align
 from .file import Array, Weights, array_name
 from .fresh import completed
@@ -20,6 +20,7 @@ class Transfer:
     """The new weights, and what became of each layer that has any."""
 
     weights: Weights
+    classes: Sequence[int] = ()  # each one's old number, or -1
     kept: list[int] = field(default_factory=list)
     resized: list[int] = field(default_factory=list)
     new: list[int] = field(default_factory=list)
@@ -29,6 +30,9 @@ class Transfer:
         lines = [f"weights: {len(self.kept)} layers kept whole"]
         groups = {"resized": self.resized, "new": self.new, "dropped (old numbers)": self.dropped}
         lines += [f"  {name}: {', '.join(map(str, each))}" for name, each in groups.items() if each]
+        if list(self.classes) != list(range(len(self.classes))):
+            learnt = sum(each >= 0 for each in self.classes)
+            lines.append(f"classes: {learnt} of {len(self.classes)} keep what they learnt")
         return "\n".join(lines)
 
 
@@ -54,41 +58,52 @@ def carry(
     matches = align(old, new) if matches is None else matches
     classes = classes or former_classes(None, None, old.classes, new.classes)
     old_heads, new_heads = _fed_heads(old), _fed_heads(new)
-    rows: dict[int, Indices] = {}
-    for index, former in list(matches.items()):
-        before, after = old_heads.get(former), new_heads.get(index)
-        if before and after and before.box_fields == after.box_fields:
+    rows = {
+        i: _leading(old.nodes[j].shape.channels, new.nodes[i].shape.channels)
+        for i, j in matches.items()
+    }
+    for index, after in new_heads.items():
+        before = old_heads.get(matches.get(index, INPUT))
+        if before and before.box_fields == after.box_fields:
             rows[index] = former_rows(before, after, classes)
-        else:
-            rows[index] = _leading(
-                old.nodes[former].shape.channels, new.nodes[index].shape.channels
-            )
     old_origins = _origins(old, {n.index: np.arange(n.shape.channels) for n in old.nodes}, None)
     new_origins = _origins(new, rows, matches)
 
-    result = Transfer(Weights(completed(new, {}, seed), weights.seen))
+    result = Transfer(Weights(completed(new, {}, seed), weights.seen), classes if new_heads else ())
     for node in (node for node in new.nodes if node.tensors):
-        arrays = {
-            t.name: result.weights.arrays[array_name(node.index, t.name)] for t in node.tensors
-        }
-        head, was = new_heads.get(node.index), old.nodes[matches.get(node.index, 0)]
-        bias = arrays.get("conv.bias", arrays.get("norm.bias"))
-        if head and bias is not None:
-            arrays["conv.weight"][:], bias[:] = 0, silent_bias(head)
-        sources = {name: weights.arrays.get(array_name(was.index, name)) for name in arrays}
-        if node.index not in matches or any(source is None for source in sources.values()):
+        targets, head = _arrays_of(node, result.weights), new_heads.get(node.index)
+        if head and "conv.weight" in targets:
+            targets["conv.weight"][:], _bias(targets)[:] = 0, silent_bias(head)
+        was = old.nodes[matches[node.index]] if node.index in matches else None
+        sources = _arrays_of(was, weights) if was else {}
+        if was is None or sources.keys() != targets.keys():
             result.new.append(node.index)
             continue
         columns = _former_columns(old_origins[was.sources[0]], new_origins[node.sources[0]])
         for name, source in sources.items():
-            assert source is not None
-            _copy(source, arrays[name], node, rows[node.index], columns)
-        if head and bias is not None and was.index in old_heads:
-            bias += size_correction(old_heads[was.index], head)
-        same = all(np.array_equal(source, arrays[name]) for name, source in sources.items())  # type: ignore[arg-type]
+            _copy(source, targets[name], node, rows[node.index], columns)
+        if head and was.index in old_heads:
+            _bias(targets)[:] += size_correction(old_heads[was.index], head)
+        same = all(np.array_equal(source, targets[name]) for name, source in sources.items())
         (result.kept if same else result.resized).append(node.index)
     result.dropped = sorted({n.index for n in old.nodes if n.tensors} - set(matches.values()))
     return result
+
+
+def _arrays_of(node: Node[Layer], weights: Weights) -> dict[str, Array]:
+    names = {tensor.name: array_name(node.index, tensor.name) for tensor in node.tensors}
+    return {own: weights.arrays[full] for own, full in names.items() if full in weights.arrays}
+
+
+def _bias(arrays: dict[str, Array]) -> Array:
+    return arrays["conv.bias" if "conv.bias" in arrays else "norm.bias"]
+
+
+def _per_channel(node: Node[Layer]) -> bool:
+    """Whether the layer has parameters for each input channel, and keeps the channels apart."""
+    if isinstance(node.section, Convolutional):
+        return node.section.groups == node.inputs[0].channels == node.shape.channels > 1
+    return isinstance(node.section, Batchnorm)
 
 
 def _fed_heads(graph: Graph) -> dict[int, AnchorHead]:
@@ -114,6 +129,8 @@ def _origins(
         if isinstance(route := node.section, Route):
             blocks = ((each, len(each) // route.groups) for each in inputs)
             origins[node.index] = [c for each, n in blocks for c in each[route.group_id * n :][:n]]
+        elif _per_channel(node):
+            origins[node.index] = inputs[0]
         elif isinstance(node.section, Convolutional) or node.shape.channels != len(inputs[0]):
             layer = node.index if matches is None else matches.get(node.index)
             filters = rows.get(node.index, np.full(node.shape.channels, -1))
@@ -135,13 +152,16 @@ def _former_columns(before: list[Hashable], after: list[Hashable]) -> Indices:
 
 
 def _copy(source: Array, target: Array, node: Node[Layer], rows: Indices, columns: Indices) -> None:
+    if _per_channel(node) and source.shape[1:] == target.shape[1:]:
+        target[columns >= 0] = source[columns[columns >= 0]]
+        return
     if not isinstance(node.section, Convolutional):
         overlap = tuple(map(slice, np.minimum(source.shape, target.shape)))
         target[overlap] = source[overlap]
         return
     kept = source[rows[rows >= 0]]
     if source.ndim == 4:  # new inputs start at zero, so that they change nothing yet
-        if node.section.groups > 1:
+        if node.section.groups > 1 or columns.max() >= source.shape[1]:
             columns = _leading(source.shape[1], target.shape[1])
         kept = kept[:, columns]
         kept[:, columns < 0] = 0

@@ -24,7 +24,7 @@ def with_classes(cfg: Cfg, classes: int, former: Sequence[int] = ()) -> Cfg:
     for head in graph.all(AnchorHead):
         values[head.index] = {"classes": classes}
         counters = head.section.counters_per_class if isinstance(head.section, Yolo) else ()
-        if counters and (former or len(counters) != classes):
+        if counters and list(former or range(classes)) != list(range(len(counters))):
             known = former and 0 <= min(former) <= max(former) < len(counters)
             counts = [counters[old] for old in former] if known else [1] * classes
             values[head.index]["counters_per_class"] = ",".join(map(str, counts))

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from ...cfg.sections import GaussianYolo, Yolo
+from ..grid import Grid
 from .overlap import iou, shape_overlap
-from .terms import Grid, Truths
+from .terms import Truths
 
 PAIRS_AT_ONCE = 1 << 22  # bounds the memory of comparing every slot with every truth
 

@@ -1,0 +1,1 @@
+"""`edit` and `transfer` on files: the cfg, its weights and its names change together."""

@@ -1,0 +1,95 @@
+"""The manual's examples run, and the package works once it is installed."""
+
+import io
+import re
+import runpy
+import shlex
+import shutil
+import zipfile
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from support import BASE, ROOT, run_python, set_keys, write_video
+
+from darknet_py import limits
+from darknet_py.cli import parser
+from darknet_py.datasets.labels import read_labels
+from darknet_py.vision.boxes import to_corners
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+OBJECT = "<object><name>{}</name><bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox></object>"
+
+
+@pytest.fixture
+def readers_files():
+    """What the examples take a reader to have."""
+    shutil.copytree(BASE, ".", dirs_exist_ok=True)
+    for suffix in ("cfg", "weights", "names"):
+        Path(f"tiny.{suffix}").rename(f"my.{suffix}")
+    Path("obj.data").write_text(Path("obj.data").read_text().replace("tiny", "my"))
+    set_keys("my.cfg", {0: {"max_batches": 12, "steps": "8,10"}})
+    for folder in ("photos", "VOC/JPEGImages"):
+        shutil.copytree("images", folder)
+    shutil.copytree(ROOT / "data", "data")
+    shutil.copy("data/shapes.jpg", "photo.jpg")
+    write_video("clip.mp4")
+    Path("VOC/Annotations").mkdir()
+    for image in Path("images").glob("*.png"):
+        rows = np.array(read_labels(str(image.with_suffix(".txt")), 3))
+        corners = to_corners(rows[:, 1:]) * (cv2.imread(str(image)).shape[1::-1] * 2)
+        objects = [
+            OBJECT.format("abc"[int(row[0])], *box) for row, box in zip(rows, corners, strict=True)
+        ]
+        Path(f"VOC/Annotations/{image.stem}.xml").write_text(
+            f"<annotation>{''.join(objects)}</annotation>"
+        )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_examples_and_links(page, readers_files, cli, monkeypatch):
+    """`console` blocks need a download, a camera or GPUs, so they are only parsed."""
+    text, variables = page.read_text("utf-8"), {}
+    for language, code in re.findall(r"```(\w*)\n(.*?)```", text, re.S):
+        if language == "python":
+            exec(code, variables)
+        for line in re.findall(r"^darknet-py (.*)", code, re.M):
+            command, _, stdin = line.partition(" < ")
+            monkeypatch.setattr("sys.stdin", io.StringIO(stdin and Path(stdin).read_text()))
+            words = shlex.split(command, comments=True)
+            assert cli(*words).out if language == "sh" else parser.parse(words).run
+    for link in re.findall(r"\]\(([^)#]+)[^)]*\)", text):
+        assert (page.parent / link).exists()
+
+
+def test_the_cfg_reference_is_up_to_date():
+    script = runpy.run_path(str(ROOT / "docs/write_cfg_reference.py"))
+    assert script["reference"]() == (ROOT / "docs/cfg.md").read_text("utf-8")
+
+
+def test_the_stated_limits_are_the_real_ones():
+    page = (ROOT / "docs/detecting.md").read_text("utf-8")
+    for limit in limits.LAYERS, limits.PARAMETERS, limits.MAP_VALUES, limits.IMAGE_PIXELS:
+        assert f"| {limit:,} |" in page
+    assert (
+        f"| {limits.CFG_BYTES / 1e6:g} MB |" in page
+        and f"| {limits.LIST_BYTES / 1e9:g} GB |" in page
+    )
+
+
+def test_a_wheel_holds_all_that_it_needs():
+    unneeded = shutil.ignore_patterns(".*", "tests", "runs", "build", "*.egg-info", "__pycache__")
+    shutil.copytree(ROOT, "source", ignore=unneeded)
+    Path("source/weights/yolov3.weights").touch()  # a user's download must stay out
+    built = run_python("-m", "build", "--wheel", "--no-isolation", "--outdir", ".", "source")
+    assert built.returncode == 0, built.stderr
+    zipfile.ZipFile(next(Path().glob("*.whl"))).extractall("site")
+    modules = {path.relative_to(ROOT) for path in (ROOT / "darknet_py").rglob("*.py")}
+    assert all(Path("site", path).exists() for path in [*modules, "darknet_py/py.typed"])
+    assert not list(Path("site").rglob("yolov3.weights"))
+    script = "import darknet_py as dk; assert 'site' in dk.__file__ and not dk.check('yolov4');"
+    script += (
+        "print(*dk.Detector('shapes', engine='torch')('darknet_py/bundled/data/shapes.jpg').names)"
+    )
+    assert "star" in run_python("-c", script, cwd="site").stdout
