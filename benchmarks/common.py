@@ -2,6 +2,7 @@
 
 import os
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -42,3 +43,21 @@ def print_table(title: str, columns: Mapping[str, Mapping[str, str]]) -> None:
     for row in rows:
         print(f"| {row} | {' | '.join(column.get(row, '') for column in columns.values())} |")
     sys.stdout.flush()
+
+
+def process(
+    words: list[object], stdin: str = "", env: dict[str, str] | None = None
+) -> tuple[float, float]:
+    """Seconds and peak megabytes. A small process starts it, as a child inherits its peak."""
+    script = (
+        "import resource, subprocess, sys, time; started = time.perf_counter();"
+        "subprocess.run(sys.argv[1:], check=True, capture_output=True);"
+        "peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss;"
+        "print(time.perf_counter() - started, peak / 1024)"
+    )
+    command = [sys.executable, "-c", script, *map(str, words)]
+    printed = subprocess.run(
+        command, input=stdin, env=env, text=True, stdout=subprocess.PIPE, check=True
+    )
+    seconds, megabytes = map(float, printed.stdout.split())
+    return seconds, megabytes

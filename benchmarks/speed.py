@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -13,7 +12,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
-from common import COMMAND, EXTERNAL, ROOT, interleaved, print_table, timer
+from common import COMMAND, EXTERNAL, ROOT, interleaved, print_table, process, timer
 from peers import OpenCv, PlainTorch, opencv_command
 
 from darknet_py import Cfg, DarknetError, Detector
@@ -125,24 +124,6 @@ def write_video(photos: list[Path]) -> Path:
         )
     writer.release()
     return video
-
-
-def process(
-    words: list[object], stdin: str = "", env: dict[str, str] | None = None
-) -> tuple[float, float]:
-    """Seconds and peak megabytes. A small process starts it, as a child inherits its peak."""
-    script = (
-        "import resource, subprocess, sys, time; started = time.perf_counter();"
-        "subprocess.run(sys.argv[1:], check=True, capture_output=True);"
-        "peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss;"
-        "print(time.perf_counter() - started, peak / 1024)"
-    )
-    command = [sys.executable, "-c", script, *map(str, words)]
-    printed = subprocess.run(
-        command, input=stdin, env=env, text=True, stdout=subprocess.PIPE, check=True
-    )
-    seconds, megabytes = map(float, printed.stdout.split())
-    return seconds, megabytes
 
 
 def one_image(files: Files, photo: Path, darknet: Path | None) -> dict[str, str]:

@@ -8,8 +8,9 @@ from typing import Literal
 
 log = logging.getLogger("darknet_py")
 
-# A "training error" stops `train` and `check`, but the model still detects correctly.
-Severity = Literal["error", "training error", "warning"]
+# With a "training error" the model still predicts correctly. With a "prediction error" its layers
+# still run, but their output cannot be decoded.
+Severity = Literal["error", "training error", "prediction error", "warning"]
 
 MOST_SHOWN = 50
 
@@ -49,10 +50,10 @@ def describe(problems: tuple[Problem, ...]) -> str:
     return "\n".join(lines)
 
 
-def report(problems: Iterable[Problem], *, training: bool = False) -> None:
+def report(problems: Iterable[Problem], *also_fatal: Severity) -> None:
     """Raise the problems that stop this job, all together; log the others."""
     problems = tuple(problems)
-    fatal = ("error", "training error") if training else ("error",)
+    fatal = "error", *also_fatal
     errors = [problem for problem in problems if problem.severity in fatal]
     if errors:
         raise DarknetError(*errors)

@@ -50,9 +50,11 @@ def read_text(path: StrPath, limit: int = limits.CFG_BYTES) -> Text:
 def decode(data: bytes, path: StrPath) -> Text:
     matches = from_bytes(data, cp_isolation=ENCODINGS, threshold=10, preemptive_behaviour=False)
     match = min(matches, key=lambda m: "utf_8" not in m.could_be_from_charset, default=None)
-    if match is None or "\0" in str(match)[:1000]:
+    if match is None or "\0" in str(match):
         hint = "check the order of the arguments; if it is the right file, save it as UTF-8"
-        raise DarknetError(Problem(Path(path), None, "this is not a text file", hint))
+        raise DarknetError(
+            Problem(Path(path), None, "this is not a text file, or it is damaged", hint)
+        )
     encoding = "utf_8_sig" if match.bom and match.encoding == "utf_8" else match.encoding
     return Text(str(match), encoding)
 

@@ -59,7 +59,7 @@ def find_model(
                 Problem(None, None, f"{str(cfg)[:80]} is not a model by itself", hint)
             )
         cfg, weights = zoo.bundled(f"cfg/{cfg}.cfg"), str(cfg)
-    graph = load_graph(cfg if isinstance(cfg, Cfg) else zoo.bundled_cfg(cfg))
+    graph = load_graph(cfg if isinstance(cfg, Cfg) else zoo.bundled_cfg(cfg), "prediction error")
     if letterbox is None and weights in zoo.MODELS:
         letterbox = zoo.MODELS[str(weights)].letterbox
     path = zoo.named_weights(weights)

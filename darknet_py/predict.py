@@ -66,9 +66,8 @@ class Predictor(Generic[R]):
                 self.spec = replace(self.spec, resize="letterbox" if letterbox else "stretch")
             return
 
-        chosen = list(
-            islice(frames([] if calibration is None else calibration), CALIBRATION_IMAGES)
-        )
+        offered = frames([] if calibration is None else calibration)
+        chosen = list(islice(offered, CALIBRATION_IMAGES))
 
         def samples() -> Iterator[Array]:
             return (self._fit([frame.load(self.spec.input.channels)]) for frame in chosen)

@@ -3,11 +3,12 @@
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import BASE, ROOT, run_python
+from support import BASE, FIXTURES, ROOT, run_python
 
-from darknet_py import Cfg, DarknetError, check
+from darknet_py import Cfg, Darknet, DarknetError, Detector, check
 from darknet_py.cfg.advice import advise
 from darknet_py.cfg.datafile import DataFile, read_names
 from darknet_py.cfg.resolve import resolve
@@ -189,3 +190,12 @@ def test_a_blank_line_is_a_class_only_if_the_count_needs_it():
     Path("a.names").write_text("cat\n\ndog\n")
     assert read_names("a.names", 2) == ["cat", "dog"]
     assert read_names("a.names", 3) == ["cat", "1", "dog"]
+
+
+def test_without_its_tree_a_network_runs_but_does_not_predict():
+    source = FIXTURES / "heads/region_tree.cfg"
+    Cfg.read(source).write("a.cfg")
+    Path("region_tree.tree").write_text("animal -1\ncat 5\n")
+    assert len(Darknet("a.cfg", source.with_suffix(".weights"))(torch.rand(1, 3, 32, 48))) == 1
+    with pytest.raises(DarknetError, match=r"(?s)a.cfg:\d+: .*region_tree.tree:2: "):
+        Detector("a.cfg", source.with_suffix(".weights"))

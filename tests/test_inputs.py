@@ -1,10 +1,13 @@
 """Files as people really save them give the clean result, or an error that names the cause."""
 
 import json
+import os
+import re
+import resource
 from pathlib import Path
 
 import pytest
-from support import FIXTURES, rewrite
+from support import FIXTURES, rewrite, run_python
 
 from darknet_py.cli.main import main
 
@@ -71,3 +74,30 @@ def test_every_text_file_in_every_encoding(project, encoding, newline):
         results.append([outcome(job, folder) for job in ("detect", "dataset")])
     assert results[0] == results[1]
     assert {each["name"] for each in results[1][0]} == {"圆形", "正方形", "三角形"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("filters=16", "filters=160000000"),
+        ("width=96", "width=96000000"),
+        ("stride=2\n\n[route]", "stride=1000\n[upsample]\nstride=1000\n[route]"),
+        ("num=6", "num=6000000000"),
+    ],
+)
+def test_absurd_sizes_are_refused_within_a_small_memory(base, old, new):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (500 << 20,) * 2)
+
+    rewrite(base / "tiny.cfg", old, new)
+    result = run_python(
+        "-m",
+        "darknet_py",
+        "detect",
+        base / "tiny.cfg",
+        base / "tiny.weights",
+        base / "scene.png",
+        preexec_fn=cap,
+        env=os.environ | {"OMP_NUM_THREADS": "1"},
+    )
+    assert result.returncode == 1 and re.match(r".*tiny.cfg:\d+: error", result.stderr)

@@ -69,7 +69,7 @@ def test_three_sgd_steps_are_darknets():
 
 
 def test_the_textbook_cfg_has_its_schedule():
-    graph = load_graph(ROOT / "cfg/yolov3-pooled.cfg", training=True)
+    graph = load_graph(ROOT / "cfg/yolov3-pooled.cfg", "training error")
     rates = [learning_rate(graph.net, n) for n in (100, 200, graph.net.max_batches)]
     assert rates == pytest.approx([5e-5, 1e-4, 1e-6], rel=1e-3)
     assert {input_size(graph, n, 0)[0] for n in range(1, 4000, 10)} == set(range(320, 609, 32))

@@ -51,7 +51,9 @@ def serve(monkeypatch, tmp_path):
 
     def offer(*kinds, port=server.server_port):
         mirrors = tuple(f"http://127.0.0.1:{port}/{kind}/" for kind in kinds)
-        entry = zoo.Official(len(CONTENTS), mirrors, hashlib.sha256(CONTENTS).hexdigest(), True)
+        entry = zoo.official.Official(
+            len(CONTENTS), mirrors, hashlib.sha256(CONTENTS).hexdigest(), True
+        )
         monkeypatch.setitem(zoo.MODELS, "yolov3", entry)
 
     yield offer
@@ -65,6 +67,9 @@ def test_downloads_once_and_tries_each_mirror(serve, cli):
     assert Mirrors.asked == ["gone", "page", "cut", "good"]
     assert zoo.cached_path("yolov3").read_bytes() == CONTENTS
     assert str(zoo.cached_path("yolov3")) in cli("download").out
+    zoo.cached_path("yolov3").write_bytes(CONTENTS[:-1] + b"x")
+    assert "hash mismatch" in cli("download", "yolov3").err
+    assert zoo.cached_path("yolov3").read_bytes() == CONTENTS
 
 
 def test_a_name_brings_its_resize_policy(serve):
@@ -92,7 +97,7 @@ def test_a_bad_download_is_explained_and_not_kept(serve, kind, cause):
 
 def test_the_replaced_release_is_recognised(serve, monkeypatch):
     serve("other")
-    monkeypatch.setattr(zoo, "SUPERSEDED", hashlib.sha256(CONTENTS[:-1] + b"x").hexdigest())
+    monkeypatch.setattr(zoo.fetch, "SUPERSEDED", hashlib.sha256(CONTENTS[:-1] + b"x").hexdigest())
     with pytest.raises(dk.DarknetError, match="earlier release"):
         zoo.download("yolov3")
 

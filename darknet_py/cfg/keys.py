@@ -151,9 +151,9 @@ def _read_value(line: Line, key: Key, path: Path | None, remarks: list[Fault]) -
         folders = folders_around(path or Path("cfg"))
         found = locate(line.value, folders) or locate(Path(line.value).name, folders[:1])
         if not found:
-            raise fault("was not found", "put the file beside the cfg")
+            raise fault("was not found", "put the file beside the cfg", "prediction error")
         try:
             return Tree.read(found)
         except DarknetError as error:
-            raise fault("cannot be used", str(error)) from None
+            raise fault("cannot be used", str(error), "prediction error") from None
     return number(line.value, key.type)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from .. import limits
-from ..errors import DarknetError, Problem, report
+from ..errors import DarknetError, Problem, Severity, report
 from ..files import StrPath
 from .agreement import disagreements, explain_route
 from .graph import INPUT, Graph, Node
@@ -13,10 +13,10 @@ from .sections import BY_NAME, RECURRENT, Empty, Fault, Layer, Net, Route, Shape
 from .syntax import Block, Cfg
 
 
-def load_graph(cfg: Cfg | StrPath, *, training: bool = False) -> Graph:
+def load_graph(cfg: Cfg | StrPath, *also_fatal: Severity) -> Graph:
     """The graph of a sound cfg. Raises all its errors at once, and logs its warnings."""
     graph = resolve(cfg if isinstance(cfg, Cfg) else Cfg.read(cfg))
-    report(graph.problems, training=training)
+    report(graph.problems, *also_fatal)
     return graph
 
 

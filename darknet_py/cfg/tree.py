@@ -16,7 +16,7 @@ class Tree:
     def read(cls, path: Path) -> "Tree":
         parents: list[int] = []
         for number, line in read_lines(path):
-            parent = line.split()[-1].strip("\0")  # the official 9k.tree has NULs
+            parent = line.split()[-1]
             if parent != "-1" and not (parent.isdecimal() and float(parent) < len(parents)):
                 message = "expected a name, then -1 or the number of an earlier class"
                 raise DarknetError(Problem(path, number, message))

@@ -116,7 +116,7 @@ def download(args: Namespace) -> None:
     from .. import zoo
 
     for name in args.names:
-        print(zoo.download(name.removesuffix(".weights")))
+        print(zoo.download(name.removesuffix(".weights"), recheck=True))
     for name, entry in () if args.names else (zoo.MODELS | zoo.BACKBONES).items():
         path = zoo.cached_path(name)
         print(f"{name:<20} {entry.size / 1e6:>4.0f} MB  {path if path.is_file() else ''}".rstrip())

@@ -13,6 +13,7 @@ from ..vision.images import Image, write_image
 from .labels import write_labels
 
 NAMES = ["circle", "square", "triangle", "star", "cross"]
+TILT = 0.4  # radians from upright
 
 
 def _outline(name: str) -> Floats:
@@ -22,7 +23,9 @@ def _outline(name: str) -> Floats:
         return np.concatenate([arm * 1j**turn for turn in range(4)]).view(float).reshape(-1, 2)
     count = {"circle": 40, "square": 4, "triangle": 3, "star": 10}[name]
     radii = np.resize([1, 0.42] if name == "star" else [1], count)
-    points = radii * np.exp(2j * np.pi * (np.arange(count) + 0.5) / count)
+    points = radii * np.exp(
+        2j * np.pi * ((np.arange(count) + 0.5 * (name == "square")) / count + 0.5)
+    )
     return points.view(float).reshape(-1, 2)
 
 
@@ -38,14 +41,13 @@ def _background(random: np.random.Generator, width: int, height: int) -> Image:
 
 
 def draw_scene(
-    random: np.random.Generator, size: tuple[int, int], sides: tuple[float, float], most: int = 9
+    random: np.random.Generator, size: tuple[int, int], sides: tuple[float, float], tries: int = 30
 ) -> tuple[Image, Floats]:
-    """A drawing and its label rows. Shapes are between `sides` pixels across."""
+    """A drawing and its label rows. Shapes are `sides` pixels across, and never overlap."""
     image, boxes = _background(random, *size), np.zeros((0, 4))
     labels: list[int] = []
-    count = int(random.integers(most // 2, most + 1))
-    for side in sorted(sides[0] * (sides[1] / sides[0]) ** random.random(count), reverse=True):
-        label, angle = int(random.integers(len(NAMES))), random.uniform(0, 2 * np.pi)
+    for side in sides[0] * (sides[1] / sides[0]) ** random.random(tries):
+        label, angle = int(random.integers(len(NAMES))), np.pi / 2 + random.uniform(-TILT, TILT)
         turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
         centre = random.uniform(side / 2 + 1, np.subtract(size, side / 2 + 1))
         points = _outline(NAMES[label]) @ turn * side / 2 + centre
@@ -67,7 +69,7 @@ def generate(
     train: int = 3000,
     valid: int = 200,
     size: tuple[int, int] = (384, 288),
-    sides: tuple[float, float] = (15, 200),
+    sides: tuple[float, float] = (20, 200),
     seed: int = 0,
 ) -> Path:
     """Write a dataset in Darknet's layout, and return its .data file."""

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ..errors import DarknetError, log
 from ..files import blaming, replacing
-from ..zoo import cache_folder
+from ..zoo.fetch import cache_folder
 from .base import import_extra
 
 LIMIT_BYTES = 4_000_000_000

@@ -26,7 +26,7 @@ class Job:
     def read(cls, data: StrPath, cfg: StrPath | Cfg) -> "Job":
         graph = resolve(cfg if isinstance(cfg, Cfg) else Cfg.read(zoo.bundled_cfg(cfg)))
         further = [*training_obstacles(graph), *advise(graph)] if graph.sound else []
-        report([*graph.problems, *further], training=True)
+        report([*graph.problems, *further], "training error", "prediction error")
         file = DataFile.read(data)
         train = load_for(graph, file, "train")
         if not len(train.rows):

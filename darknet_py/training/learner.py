@@ -66,8 +66,8 @@ class Learner:
 
         totals = self.team.total(torch.stack(list(sums.values()))) / keys.batch
         means = dict(zip(sums, totals.tolist(), strict=True))
-        if faulty := [name for name, value in means.items() if not math.isfinite(value)]:
-            raise Diverged(f"the {' and '.join(faulty)} loss")
+        if not math.isfinite(sum(means.values())):
+            raise Diverged("the loss")
         update(self.optimizer, learning_rate(keys, iteration, self.seed))
         self.average.update(iteration)
         return means

@@ -9,7 +9,7 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-TRIM_THRESHOLD, MMAP_MAX = -1, -4  # parameters of mallopt(3)
+TRIM_THRESHOLD, MMAP_THRESHOLD, MMAP_MAX = -1, -3, -4  # parameters of mallopt(3)
 
 
 @contextmanager
@@ -22,7 +22,8 @@ def keeping_freed_memory() -> Iterator[None]:
     libc.mallopt(TRIM_THRESHOLD, -1)
     try:
         yield
-    finally:
+    finally:  # the values that glibc's own tuning would have reached
+        libc.mallopt(MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(MMAP_MAX, 65536)
         libc.mallopt(TRIM_THRESHOLD, 64 << 20)
         libc.malloc_trim(0)
