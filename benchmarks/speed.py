@@ -128,9 +128,11 @@ def write_video(photos: list[Path]) -> Path:
 
 def one_image(files: Files, photo: Path, darknet: Path | None) -> dict[str, str]:
     ours: list[object] = [*COMMAND, "detect", *files, photo, "--device", "cpu"]
+    own_cache = os.environ | {"DARKNET_PY_CACHE": tempfile.mkdtemp(dir=".")}
     opencv, environment = opencv_command(*files, load_graph(files[0]).net.shape.size)
     jobs = {
-        "ours, cache warm": partial(process, ours),
+        "ours, cache warm": partial(process, ours, env=own_cache),
+        "ours, with the Winograd model cached": partial(process, ours),
         "ours, first run": lambda: process(
             ours, env=os.environ | {"DARKNET_PY_CACHE": tempfile.mkdtemp(dir=".")}
         ),
@@ -142,7 +144,8 @@ def one_image(files: Files, photo: Path, darknet: Path | None) -> dict[str, str]
         jobs["Darknet"] = partial(
             process, [darknet, "detector", "test", "coco.data", *files, photo, "-dont_show"]
         )
-    process(ours)
+    Detector(*files, device="cpu")
+    process(ours, env=own_cache)
     runs = [{name: job() for name, job in jobs.items()} for _ in range(3)]
     medians = {name: np.median([run[name] for run in runs], 0) for name in jobs}
     return {name: f"{seconds:.2f} s, {size:.0f} MB" for name, (seconds, size) in medians.items()}

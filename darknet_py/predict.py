@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Generic, TypeVar, overload
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .cfg.syntax import Cfg
-from .engines.base import Array
+from .engines.base import Array, Engine
 from .engines.choose import Choice, open_engine
 from .engines.exported import open_exported
 from .errors import DarknetError, Problem
@@ -21,14 +21,16 @@ from .vision.fit import fit
 from .vision.geometry import Placement
 from .vision.images import Image
 from .vision.sources import Frame, Origin, Source, frames
-from .workers import batched, cores, ordered_map
+from .workers import batched, ordered_map
 
 R = TypeVar("R")
 Loaded = tuple[Image, Origin]
 Batch = list[Any] | tuple[Any, ...]
+Step = Callable[[Engine, list[Loaded]], list[R]]
 OnError = Callable[[DarknetError], None]
 
 CALIBRATION_IMAGES = 300
+MANY = 8  # frames that make a job worth tuning the engine for
 
 
 class WrongKind(DarknetError):
@@ -51,12 +53,14 @@ class Predictor(Generic[R]):
         device: str = "auto",
         letterbox: bool | None = None,
         calibration: Source | None = None,
+        expected_images: int | None = None,
     ) -> None:
         """A cfg and its weights; or `cfg` alone, as a zoo name or an exported .onnx file.
 
         `letterbox` overrides the model's own resize. int8 needs images for `calibration`.
+        With few `expected_images`, less time goes into compiling.
         """
-        choice = Choice(engine, precision, str(device))
+        choice = Choice(engine, precision, str(device), expected_images)
         if not isinstance(cfg, Cfg | Model) and Path(cfg).suffix.lower() == ".onnx":
             self.spec, self.engine = open_exported(Path(cfg), choice)
             self._require_kind()
@@ -92,19 +96,24 @@ class Predictor(Generic[R]):
         fitted = [fit(each, Placement.of(_size(each), canvas, resize)) for each in images]
         return fitted[0][None] if len(fitted) == 1 else np.stack(fitted)
 
-    def _one_or_many(
-        self, source: Source, predict: Callable[[list[Loaded]], list[R]]
-    ) -> R | list[R]:
+    def _one_or_many(self, source: Source, predict: Step[R]) -> R | list[R]:
         if isinstance(source, list | tuple) or getattr(source, "ndim", 0) == 4:
             return [result for _, result in self._stream(source, predict, None)]
         first = list(islice(frames([source]), 2))
         if len(first) != 1 or (first[0].origin.name and Path(str(source)).is_dir()):
             raise DarknetError(f"{source} is not one image: use .stream() for it")
-        return predict([(first[0].load(self.spec.input.channels), first[0].origin)])[0]
+        return predict(self.engine, [(first[0].load(self.spec.input.channels), first[0].origin)])[0]
 
     def _stream(
-        self, source: Source, predict: Callable[[list[Loaded]], list[R]], on_error: OnError | None
+        self, source: Source, predict: Step[R], on_error: OnError | None
     ) -> Iterator[tuple[Image, R]]:
+        rest, first = frames(source), []
+        for frame in islice(rest, MANY):
+            first.append(frame)
+            if frame.live:  # a camera wants each answer soon
+                break
+        engine = self.engine.for_many() if len(first) == MANY else self.engine
+
         def work(batch: list[Frame]) -> tuple[list[tuple[Image, R]], list[DarknetError]]:
             loaded, errors = [], []
             for frame in batch:
@@ -112,12 +121,12 @@ class Predictor(Generic[R]):
                     loaded.append((frame.load(self.spec.input.channels), frame.origin))
                 except DarknetError as error:
                     errors.append(error)
-            results = predict(loaded) if loaded else []
+            results = predict(engine, loaded) if loaded else []
             return [(image, r) for (image, _), r in zip(loaded, results, strict=True)], errors
 
         unread: list[Problem] = []
-        batches = batched(frames(source), self.engine.batch, lambda frame: frame.live)
-        for results, errors in ordered_map(work, batches, min(cores(), 4) + 1):
+        batches = batched(chain(first, rest), engine.batch, lambda frame: frame.live)
+        for results, errors in ordered_map(work, batches, engine.workers):
             yield from results
             for error in errors:
                 if on_error:
@@ -163,12 +172,12 @@ class Detector(Predictor[Detections]):
         """
         return self._stream(source, self._detect(threshold, nms), on_error)
 
-    def _detect(self, threshold: float, nms: float) -> Callable[[list[Loaded]], list[Detections]]:
+    def _detect(self, threshold: float, nms: float) -> Step[Detections]:
         if not (0 <= threshold <= 1 and 0 <= nms <= 1):
             raise DarknetError(f"threshold={threshold} and nms={nms} must lie between 0 and 1")
 
-        def detect(batch: list[Loaded]) -> list[Detections]:
-            candidates = self.engine.candidates(self._fit([image for image, _ in batch]), threshold)
+        def detect(engine: Engine, batch: list[Loaded]) -> list[Detections]:
+            candidates = engine.candidates(self._fit([image for image, _ in batch]), threshold)
             return [
                 Detections.from_candidates(rows, self.spec, _size(image), threshold, nms, origin)
                 for rows, (image, origin) in zip(candidates, batch, strict=True)
@@ -202,12 +211,12 @@ class Classifier(Predictor[Classification]):
     ) -> Iterator[tuple[Image, Classification]]:
         return self._stream(source, self._classify(top), on_error)
 
-    def _classify(self, top: int) -> Callable[[list[Loaded]], list[Classification]]:
+    def _classify(self, top: int) -> Step[Classification]:
         if top < 1:
             raise DarknetError(f"top={top} must be at least 1")
 
-        def classify(batch: list[Loaded]) -> list[Classification]:
-            outputs = self.engine(self._fit([image for image, _ in batch]))
+        def classify(engine: Engine, batch: list[Loaded]) -> list[Classification]:
+            outputs = engine(self._fit([image for image, _ in batch]))
             ranks = np.argsort(-outputs, axis=1, kind="stable")[:, :top]
             return [
                 Classification(best, row[best], [self.names[each] for each in best], origin)

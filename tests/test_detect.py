@@ -101,7 +101,7 @@ def test_stream_is_ordered_and_reads_only_a_little_ahead(detector):
 
     for number, (frame, found) in zip(range(30), detector.stream(endless()), strict=False):
         assert found.origin.name == str(IMAGES[number % 6]) and frame.ndim == 3
-        assert len(taken) < number + 10
+        assert len(taken) < number + 10 + os.cpu_count()
 
 
 def test_stream_raises_for_an_unreadable_file_after_the_rest(detector):

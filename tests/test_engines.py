@@ -171,7 +171,7 @@ def test_the_cache_follows_contents_and_survives_damage(entries, base):
 def test_the_cache_is_bounded(entries, monkeypatch):
     monkeypatch.setattr(cache, "LIMIT_BYTES", 250)
     for number, key in enumerate("abc"):
-        cache.store(key, lambda path: path.write_bytes(bytes(100)))
+        cache.store(key, bytes(100))
         os.utime(cache.find(key), (number, number))
     assert [entry.name[0] for entry in entries()] == ["b", "c"]
 
@@ -255,3 +255,12 @@ def test_foreign_damaged_and_newer_onnx_files_are_refused(engine):
     }.items():
         with pytest.raises(dk.DarknetError, match=cause):
             dk.Detector(f"{name}.onnx", engine=engine)
+
+
+def test_a_short_job_compiles_the_plain_model_unless_the_faster_one_is_there(entries):
+    for images, count in (1, 1), (1, 1), (None, 2):
+        assert len(dk.Detector(*TINY, engine="openvino", expected_images=images)(SCENE)) == 5
+        assert len(entries()) == count
+    next(entry for entry in entries() if "w-" not in entry.name).unlink()
+    dk.Detector(*TINY, engine="openvino", expected_images=1)
+    assert len(entries()) == 1

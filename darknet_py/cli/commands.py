@@ -37,7 +37,7 @@ def _own_options(args: Namespace) -> dict[str, Any]:
 
 def detect(args: Namespace) -> int:
     from ..predict import Detector
-    from ..vision.sources import expand
+    from ..vision.sources import count_frames, expand
     from . import outputs
 
     model, sources = _split_model(args, sources=True)
@@ -53,20 +53,21 @@ def detect(args: Namespace) -> int:
             sinks.append(stack.enter_context(outputs.window()))
         if len(sinks) == 1 and len(items) == 1 and os.path.isfile(sources[0]):
             sinks.append(outputs.predictions_jpg())
-        detector = Detector(*model, **_engine_options(args))
-        return outputs.pump(detector, items, sinks, args.threshold, args.nms)
+        total = count_frames(items)
+        detector = Detector(*model, **_engine_options(args), expected_images=total)
+        return outputs.pump(detector, items, total, sinks, args.threshold, args.nms)
 
 
 def classify(args: Namespace) -> int:
     from ..predict import Classifier
     from ..vision.results import writing_json_list
-    from ..vision.sources import expand
+    from ..vision.sources import count_frames, expand
     from .outputs import Failures, files_of
 
     model, sources = _split_model(args, sources=True)
     items, failures = list(expand(sources)), Failures()
     protect_inputs([args.json], [*model, *sources, args.names, *files_of(items)])
-    classifier = Classifier(*model, **_engine_options(args))
+    classifier = Classifier(*model, **_engine_options(args), expected_images=count_frames(items))
     with writing_json_list(args.json) if args.json else nullcontext() as append:
         for _, result in classifier.stream(items, args.top, on_error=failures):
             rows = list(

@@ -20,7 +20,7 @@ from ..predict import Classifier, Detector
 from ..vision.boxes import to_centres, to_corners
 from ..vision.detections import Detections
 from ..vision.images import Image, read_image
-from ..vision.sources import Origin, expand
+from ..vision.sources import Origin, count_frames, expand
 from ..vision.video import Video
 from . import outputs
 
@@ -28,10 +28,14 @@ PROMPT = "Enter Image Path: "
 BOX = "left_x: {:4.0f}   top_y: {:4.0f}   width: {:4.0f}   height: {:4.0f}"
 
 
-def open_detector(args: Namespace, data: str | None) -> Detector:
-    names = DataFile.read(data).names if data else None
+def open_detector(args: Namespace, expected_images: int | None = None) -> Detector:
     return Detector(
-        args.cfg, args.weights, names=names, device=args.device, letterbox=args.letter_box or None
+        args.cfg,
+        args.weights,
+        names=DataFile.read(args.data).names if args.data else None,
+        device=args.device,
+        letterbox=args.letter_box or None,
+        expected_images=expected_images,
     )
 
 
@@ -41,7 +45,7 @@ def detect(args: Namespace) -> int:
 
 
 def test(args: Namespace) -> int:
-    detector = open_detector(args, args.data)
+    detector = open_detector(args, 1 if args.image else None)
     protect_inputs([args.out], [args.data, args.cfg, args.weights, args.image])
     with ExitStack() as stack:
         sinks = [_printer(args.ext_output), outputs.predictions_jpg()]
@@ -73,7 +77,7 @@ def classify(args: Namespace) -> int:
 
 
 def demo(args: Namespace) -> int:
-    detector, items = open_detector(args, args.data), list(expand(args.video or args.c))
+    detector, items = open_detector(args), list(expand(args.video or args.c))
     protect_inputs([args.out_filename], [args.data, args.cfg, args.weights, args.video])
     print_objects, times = _printer(args.ext_output), [time.monotonic()] * 2
     if len(items) != 1 or not isinstance(items[0], Video):
@@ -94,7 +98,7 @@ def demo(args: Namespace) -> int:
             sinks.append(stack.enter_context(outputs.videos(lambda _: args.out_filename)))
         if outputs.has_display() and not args.dont_show:
             sinks.append(stack.enter_context(outputs.window()))
-        return outputs.pump(detector, items, sinks, args.thresh)
+        return outputs.pump(detector, items, count_frames(items), sinks, args.thresh)
 
 
 def _for_each_image(given: str | None, channels: int, handle: Callable[[Path, Image], None]) -> int:

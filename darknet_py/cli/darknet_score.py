@@ -23,7 +23,7 @@ COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69,
 
 
 def mean_ap(args: Namespace) -> None:
-    detector = open_detector(args, args.data)
+    detector = open_detector(args)
     result = evaluate(
         args.data, detector, iou=args.iou_thresh, points=args.points, threshold=args.thresh
     )
@@ -55,7 +55,7 @@ def valid(args: Namespace) -> None:
         raise DarknetError(
             Problem(data.path, data.lines["eval"].number, message, "use voc or coco")
         )
-    images, detector = image_list(data, data.validation_split), open_detector(args, args.data)
+    images, detector = image_list(data, data.validation_split), open_detector(args)
     detections = zip(images, detect_all(images, detector, coco.THRESHOLD, coco.NMS), strict=True)
     if layout == "coco":
         categories = (

@@ -1,5 +1,6 @@
 """Runs a command, and turns whatever stops it into a short message and an exit status."""
 
+import gc
 import io
 import logging
 import os
@@ -15,6 +16,14 @@ class _AboveTheBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         bars = sys.modules.get("tqdm")
         (bars.tqdm.write if bars else print)(record.getMessage(), file=sys.stderr)
+
+
+def run() -> None:
+    """The program. Searching the imports for garbage would take a tenth of a short job."""
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

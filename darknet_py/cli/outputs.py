@@ -18,7 +18,7 @@ from ..vision.detections import Detections
 from ..vision.draw import draw
 from ..vision.images import Image, write_image
 from ..vision.results import result_record, writing_json_list
-from ..vision.sources import Item, count_frames
+from ..vision.sources import Item
 from ..vision.video import Video, writing_video
 
 Sink = Callable[[Image, Detections], None]
@@ -50,10 +50,15 @@ class Failures:
 
 
 def pump(
-    detector: Detector, items: list[Item], sinks: list[Sink], threshold: float, nms: float = 0.45
+    detector: Detector,
+    items: list[Item],
+    total: int | None,
+    sinks: list[Sink],
+    threshold: float,
+    nms: float = 0.45,
 ) -> int:
     """Run the sources through the sinks, and return the exit status."""
-    failures, total = Failures(), count_frames(items)
+    failures = Failures()
     stream = detector.stream(items, threshold, nms, on_error=failures)
     with failures.until_stopped():
         for image, found in tqdm(

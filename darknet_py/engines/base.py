@@ -29,6 +29,11 @@ class Engine:
 
     name: str
     batch = 1  # how many images it likes to take at once
+    workers = 3  # threads that keep it fed
+
+    def for_many(self) -> "Engine":
+        """An engine with the same answers, tuned for images per second rather than for latency."""
+        return self
 
     def __call__(self, pixels: Array) -> Array:
         """From (N, H, W, C) BGR in 0..255 to what `Deployed` gives."""

@@ -7,7 +7,6 @@ damaged entry is noticed, and a cache that cannot be written only costs time.
 import mmap
 import os
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,18 +45,18 @@ def find(key: str) -> Path | None:
     return None
 
 
-def store(key: str, write: Callable[[Path], object]) -> None:
-    folder = cache_folder() / "compiled"
-    unnamed = folder / f".{os.urandom(8).hex()}"
+def store(key: str, contents: bytes | memoryview) -> Path | None:
+    entry = cache_folder() / "compiled" / f"{key}-{hash_of(contents)}"
     try:
-        with replacing(unnamed) as draft:
-            write(draft)
-        unnamed.replace(folder / f"{key}-{hash_of_file(unnamed)}")
-    except (OSError, DarknetError):
-        log.warning("cannot write to %s, so the next run compiles again", folder)
+        with replacing(entry) as draft:
+            draft.write_bytes(contents)
+    except DarknetError:
+        log.warning("cannot write to %s, so the next run compiles again", entry.parent)
         log.warning("set DARKNET_PY_CACHE to a folder that you can write to")
+        return None
     with suppress(OSError):
-        _trim(folder)
+        _trim(entry.parent)
+    return entry
 
 
 def _trim(folder: Path) -> None:

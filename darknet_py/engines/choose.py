@@ -16,6 +16,7 @@ class Choice:
     engine: str = "auto"
     precision: str = "float32"
     device: str = "auto"
+    images: int | None = None  # in the whole job, if that is known
 
     def __post_init__(self) -> None:
         for value, known in (self.engine, ENGINES), (self.precision, PRECISIONS):
@@ -33,7 +34,7 @@ def open_engine(model: Model, choice: Choice, calibration: Calibration | None) -
     if name == "openvino":
         from .openvino import compile_model
 
-        return compile_model(model, choice.precision, calibration)
+        return compile_model(model, choice.precision, calibration, choice.images)
     if name == "onnxruntime":
         from .export import to_onnx
         from .onnxruntime import OnnxRuntime

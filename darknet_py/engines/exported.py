@@ -9,7 +9,7 @@ from ..cfg.sections import Shape
 from ..errors import DarknetError, Problem
 from ..files import blaming
 from ..model import Spec
-from .base import Array, Engine, installed, rgb_planes
+from .base import Engine, installed
 from .choose import Choice
 from .onnxruntime import OnnxRuntime
 from .openvino import OpenVino, core, settings
@@ -51,11 +51,6 @@ def from_metadata(metadata: Mapping[str, Any], path: Path) -> Spec:
         ) from None
 
 
-class _OpenVinoOnPlanes(OpenVino):
-    def prepare(self, pixels: Array) -> Array:
-        return rgb_planes(pixels)
-
-
 def open_exported(path: Path, choice: Choice) -> tuple[Spec, Engine]:
     if (
         choice.engine == "torch"
@@ -84,4 +79,9 @@ def open_exported(path: Path, choice: Choice) -> tuple[Spec, Engine]:
         {key: model.get_rt_info(["framework", key]).astype(str) for key in present}, path
     )
     model.reshape([1, *spec.input])
-    return spec, _OpenVinoOnPlanes(core().compile_model(model, "CPU", settings(choice.precision)))
+    config = settings(choice.precision)
+
+    def load(hint: str) -> Any:
+        return core().compile_model(model, "CPU", config | {"PERFORMANCE_HINT": hint})
+
+    return spec, OpenVino(load, on_planes=True)

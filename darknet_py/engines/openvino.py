@@ -4,6 +4,7 @@ import os
 import platform
 import queue
 import sys
+import threading
 import warnings
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -15,36 +16,57 @@ import numpy as np
 
 from .. import __version__
 from ..errors import DarknetError, Problem, log
+from ..files import blaming
 from ..model import Model
 from . import cache
-from .base import Array, Calibration, Engine, import_extra
+from .base import Array, Calibration, Engine, import_extra, rgb_planes
+
+Loader = Callable[[str], Any]  # from a performance hint to a compiled model
 
 # The type that convolutions run in, and the capability that it takes. Asking for f32 matters:
 # left alone, OpenVINO picks bfloat16 wherever the processor has it.
 PRECISIONS = {"float32": ("f32", "FP32"), "bfloat16": ("bf16", "BF16"), "int8": ("f32", "INT8")}
+WINOGRAD_PAYS = 64  # images, after which it has saved the time that it takes to compile
 
 
 class OpenVino(Engine):
     name = "openvino"
 
-    def __init__(self, compiled: Any, mapping: object = None) -> None:
-        self.compiled, self.mapping = compiled, mapping  # a cached model reads from its mapping
-        self.idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self.idle.put(compiled.create_infer_request())
+    def __init__(self, load: Loader, on_planes: bool = False) -> None:
+        """The model is loaded at its first use, since a job needs only this or `for_many`."""
+        self.load, self.on_planes = load, on_planes
+        self.lock = threading.Lock()
+        self.idle: queue.SimpleQueue[Any] | None = None
+        self.many: OpenVino | None = None
 
-    def prepare(self, pixels: Array) -> Array:
-        return np.ascontiguousarray(pixels)
+    def for_many(self) -> Engine:
+        """Cores that each take their own image never wait for one another."""
+        with self.lock:
+            if self.many is None:
+                self.many = OpenVino(lambda _: self.load("THROUGHPUT"), self.on_planes)
+                self.many.workers = self.many.requests().qsize() + 1
+            return self.many
+
+    def requests(self) -> queue.SimpleQueue[Any]:
+        with self.lock:
+            if self.idle is None:
+                compiled, self.idle = self.load("LATENCY"), queue.SimpleQueue()
+                for _ in range(compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")):
+                    self.idle.put(compiled.create_infer_request())
+            return self.idle
 
     def run(self, pixels: Array, read: Callable[[Array], Array]) -> list[Array]:
-        request = self.idle.get()
+        """`read` copies what it needs from each output, which the next call overwrites."""
+        images = rgb_planes(pixels) if self.on_planes else np.ascontiguousarray(pixels)
+        idle = self.requests()
+        request = idle.get()
         try:
-            images = self.prepare(pixels)[:, None]
-            return [
-                read(request.infer([x], share_inputs=True, share_outputs=True)[0][0])
-                for x in images
-            ]
+            outputs = (
+                request.infer([x[None]], share_inputs=True, share_outputs=True) for x in images
+            )
+            return [read(output[0][0]) for output in outputs]
         finally:
-            self.idle.put(request)
+            idle.put(request)
 
     def __call__(self, pixels: Array) -> Array:
         return np.stack(self.run(pixels, np.copy))
@@ -68,7 +90,9 @@ def settings(precision: str) -> dict[str, Any]:
     return chosen
 
 
-def compile_model(model: Model, precision: str, calibration: Calibration | None) -> OpenVino:
+def compile_model(
+    model: Model, precision: str, calibration: Calibration | None, images: int | None = None
+) -> OpenVino:
     config, ov = settings(precision), import_extra("openvino")
     if precision != "int8":
         calibration = None
@@ -77,16 +101,25 @@ def compile_model(model: Model, precision: str, calibration: Calibration | None)
         raise DarknetError(Problem(None, None, "int8 needs images to calibrate on", hint))
 
     key = _key(model, precision, calibration)
-    if entry := cache.find(key):
-        try:
-            mapping = np.memmap(entry, np.uint8, "c")
-            tensor = ov.Tensor(mapping, shared_memory=True)
-            return OpenVino(core().import_model(tensor, "CPU", config), mapping)
-        except (RuntimeError, OSError):
-            log.warning("the cached model %s cannot be loaded", entry)
-    compiled = core().compile_model(_convert(model, precision, calibration), "CPU", config)
-    cache.store(key, lambda path: path.write_bytes(compiled.export_model().getbuffer()))
-    return OpenVino(compiled)
+    entry, first = cache.find(f"{key}w"), None
+    # Lower precisions are fast already, and would lose too many digits in Winograd's transforms.
+    winograd = precision == "float32" and (images is None or images >= WINOGRAD_PAYS)
+    key += "w" * winograd
+    if entry is None and (entry := cache.find(key)) is None:
+        converted = _convert(model, winograd)
+        converted = _quantize(converted, calibration) if calibration else converted
+        first = core().compile_model(converted, "CPU", config)
+        entry = cache.store(key, first.export_model().getbuffer())
+    with blaming(entry or "", "read"):
+        mapping = entry and np.memmap(entry, np.uint8, "c")  # must outlive the models read from it
+
+    def load(hint: str) -> Any:
+        if first is not None and (hint == "LATENCY" or mapping is None):
+            return first
+        tensor = ov.Tensor(mapping, shared_memory=True)
+        return core().import_model(tensor, "CPU", config | {"PERFORMANCE_HINT": hint})
+
+    return OpenVino(load)
 
 
 def _key(model: Model, precision: str, calibration: Calibration | None) -> str:
@@ -113,7 +146,7 @@ def _key(model: Model, precision: str, calibration: Calibration | None) -> str:
     return cache.hash_of(repr(facts).encode())
 
 
-def _convert(model: Model, precision: str, calibration: Calibration | None) -> Any:
+def _convert(model: Model, winograd: bool) -> Any:
     import torch
 
     from ..nn.deploy import Deployed
@@ -124,13 +157,11 @@ def _convert(model: Model, precision: str, calibration: Calibration | None) -> A
     log.info("compiling this model for OpenVINO; later runs take it from the cache")
     channels, height, width = model.spec.input
     example = torch.zeros(1, height, width, channels)
-    # Lower precisions are fast already, and would lose too many digits in Winograd's transforms.
-    module = Deployed(net, winograd=precision == "float32").requires_grad_(False)
+    module = Deployed(net, winograd=winograd).requires_grad_(False)
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         # As a function, whose weights are constants: several times faster than as a module.
         traced = torch.jit.trace(lambda x: module(x), example, check_trace=False)
-        converted = import_extra("openvino").convert_model(traced, input=[example.shape])
-    return _quantize(converted, calibration) if calibration else converted
+        return import_extra("openvino").convert_model(traced, input=[example.shape])
 
 
 def _quantize(converted: Any, calibration: Calibration) -> Any:

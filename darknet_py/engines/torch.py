@@ -12,6 +12,7 @@ from ..model import Model
 from ..nn.deploy import Deployed
 from ..nn.devices import find_device, supports
 from ..nn.network import Darknet
+from ..workers import cores
 from .base import Array, Engine
 
 _capturing = threading.Lock()  # a capture, and cuDNN's flags, affect the whole process
@@ -28,7 +29,8 @@ class Torch(Engine):
         with torch.random.fork_rng([]):
             self.module = Deployed(Darknet(model.graph, model.weights))
         self.module.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.batch = 8 if self.device.type == "cuda" else 1
+        if self.device.type == "cuda":
+            self.batch, self.workers = 8, min(cores(), 8) + 1
         self.replays: dict[int, Callable[[Tensor], Tensor]] = {}
         self.pool = torch.cuda.graph_pool_handle() if self.device.type == "cuda" else None
         self.lock = threading.Lock()  # one call uses all cores, or the graph's fixed buffers

@@ -18,8 +18,8 @@ from .winograd import Winograd, best_tile
 class Deployed(nn.Module):
     """From images to candidates (N, slots, 5 + classes), or to a classifier's (N, classes).
 
-    It takes (N, H, W, C) BGR in 0..255, as OpenCV holds images, or else the network's own input.
-    With `winograd` it takes one image at a time, at the cfg's size.
+    With `opencv_pixels` it takes (N, H, W, C) BGR in 0..255 at the cfg's size; without, the
+    network's own input at any size. With `winograd` it takes one image at a time.
     """
 
     def __init__(self, net: Darknet, *, opencv_pixels: bool = True, winograd: bool = False):
@@ -36,6 +36,8 @@ class Deployed(nn.Module):
         chain_pools(net)
         self.opencv_pixels = opencv_pixels
         self.converts_pixels = opencv_pixels and not fold_pixel_scaling(net)
+        if opencv_pixels:
+            simplify_pools(net)
         if winograd:
             use_winograd(net)
         net.spent = spent_maps(net.sources, net.outputs)
@@ -95,6 +97,22 @@ def chain_pools(net: Darknet) -> None:
             net.layers[node.index] = nn.MaxPool2d(rest, 1, rest // 2)
             net.sources[node.index] = (earlier,)
         latest[source] = node.index, window
+
+
+def simplify_pools(net: Darknet) -> None:
+    """Where windows tile a map exactly, drop the rounding rule: OpenVINO has no int8 for it."""
+    for node in net.graph.all(sections.Maxpool):
+        size, source = node.section.window, node.inputs[0]
+        tiling = node.section.strides == (size, size) and node.section.margins[0] == 0
+        plain = not node.section.maxpool_depth and not node.section.antialiasing
+        used = isinstance(net.layers[node.index], layers.Maxpool)
+        if (
+            used
+            and tiling
+            and plain
+            and source.size == (size * node.shape.width, size * node.shape.height)
+        ):
+            net.layers[node.index] = nn.MaxPool2d(size)
 
 
 def fold_pixel_scaling(net: Darknet) -> bool:

@@ -53,6 +53,8 @@ class Maxpool(nn.Module):
         before, after = self.section.margins
         if before == after <= size // 2:
             x = F.max_pool2d(x, size, strides, before)
+        elif strides == (1, 1) and after <= size // 2:  # int8 cannot pad with -inf
+            x = F.max_pool2d(x, size, 1, after)[:, :, 1:, 1:]
         elif (before, after) == (0, size - 1) and strides == (size, size):
             x = F.max_pool2d(x, size, ceil_mode=True)  # the same as below, without the copy
         else:
