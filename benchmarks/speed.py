@@ -176,7 +176,7 @@ def main() -> None:
     )
     parser.add_argument("--parts", nargs="+", default=["latency", "throughput", "processes"])
     parser.add_argument("--precisions", nargs="*", default=["bfloat16", "int8"])
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     started = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:

@@ -175,4 +175,17 @@ def _quantize(converted: Any, calibration: Calibration) -> Any:
             nncf.Dataset(samples),
             preset=nncf.QuantizationPreset.MIXED,
             subset_size=len(samples),
+            ignored_scope=nncf.IgnoredScope(_decode_operations(converted), validate=False),
         )
+
+
+def _decode_operations(converted: Any) -> list[str]:
+    """The names of all that follows the last convolutions. Boxes need more than 8 bits."""
+    names, waiting = set(), list(converted.get_results())
+    while waiting:
+        operation = waiting.pop()
+        name, kind = operation.get_friendly_name(), operation.get_type_name()
+        if name not in names and "Convolution" not in kind:
+            names.add(name)
+            waiting += [value.get_node() for value in operation.input_values()]
+    return sorted(names)
