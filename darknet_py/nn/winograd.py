@@ -15,8 +15,9 @@ from ..cfg.sections import Shape
 POINTS = (1, -1, 0, 0.5, -2)  # this choice keeps float32 errors near 1e-6; the bias needs 1 first
 
 # Times in units of one multiply-add, fitted to OpenVINO on a CPU with AVX-512.
-WEIGHT_FETCH = 38  # reading one weight from main memory
+WEIGHT_FETCH = 60  # reading one weight from main memory, which other processes use too
 VALUE_MOVE = 42  # gathering, writing and reading back one transformed value
+MARGIN = 0.95  # the change of layout around the layer costs a little too
 
 
 def best_tile(source: Shape, filters: int) -> int | None:
@@ -33,7 +34,7 @@ def best_tile(source: Shape, filters: int) -> int | None:
         return products(values, points) + values * transforms
 
     m = min((2, 3, 4), key=cost)
-    return m if cost(m) < 0.95 * products(9 * source.height * source.width, 9) else None
+    return m if cost(m) < MARGIN * products(9 * source.height * source.width, 9) else None
 
 
 def transforms(m: int) -> list[Tensor]:
