@@ -73,6 +73,8 @@ def with_classes(count: int) -> list[Path]:
 def jobs(scale: int) -> dict[str, list[object]]:
     """The large input where `scale` is 10."""
     deep, data, crowded = deep_cfg(150 * scale), dataset(2000 * scale), dataset(16, 200 * scale)
+    # Deltas add up, so hundreds of boxes in each slot would diverge at the usual rate.
+    dk.Cfg.read(MODEL[0]).with_values({0: {"learning_rate": "0.000001"}}).write("gentle.cfg")
     listed = dataset(100_000) if scale == 10 else data
     return {
         "`summary`, 150 and 1,500 layers": ["summary", deep[0]],
@@ -121,7 +123,7 @@ def jobs(scale: int) -> dict[str, list[object]]:
         ],
         "`convert`, the same": ["convert", data / "boxes.list", "-o", f"converted{scale}"],
         "`train`, 2,000 and 100,000 images": ["train", listed / "train.data", MODEL[0]],
-        "`train`, 200 and 2,000 boxes an image": ["train", crowded / "train.data", MODEL[0]],
+        "`train`, 200 and 2,000 boxes an image": ["train", crowded / "train.data", "gentle.cfg"],
     }
 
 
