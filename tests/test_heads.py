@@ -44,7 +44,8 @@ def test_resize_of_any_size_is_corner_aligned_bilinear(shape):
         planes, (64, 96), mode="bilinear", align_corners=True
     )
     actual = fit(image, Placement.of(shape[1::-1], (96, 64), "stretch"))
-    assert np.abs(actual - expected[0].permute(1, 2, 0).numpy()).max() < 0.05
+    rounding = 255 * max(shape) * np.finfo(np.float32).eps  # of a coordinate, as in Darknet
+    assert np.abs(actual - expected[0].permute(1, 2, 0).numpy()).max() < 1e-3 + rounding
 
 
 def assert_finds(found, boxes, scores):

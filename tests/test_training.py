@@ -109,13 +109,15 @@ def test_the_textbook_recipe_fits_22_images():
     net = recipe.cfg.blocks[0].values() | {
         "width": 96,
         "height": 64,
-        "max_batches": 700,
+        "max_batches": 600,
         "burn_in": 20,
-        "learning_rate": 0.01,
+        "learning_rate": 0.005,
     }
-    dk.edit(TINY[0], "small.cfg", classes=5)
-    cfg = dk.Cfg.read("small.cfg").with_values({0: net, 10: head, 17: head})
-    assert dk.train(data, cfg, options=Options(validate_every=1000)).final_score > 0.9
+    small = load_graph(ROOT / "cfg/shapes.cfg")
+    cfg = small.cfg.with_values(
+        {0: net} | {each.index + 1: head | {"iou_thresh": 1} for each in small.heads}
+    )
+    assert dk.train(data, cfg, options=Options(validate_every=2000)).final_score > 0.9
 
 
 def test_a_new_run_never_overwrites_an_earlier_one(base):

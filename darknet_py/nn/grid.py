@@ -23,9 +23,9 @@ class Grid(NamedTuple):
             )
 
         height, width = x.shape[2:]
-        zeros = x.new_zeros((height, width, len(anchors), 2), dtype=torch.float)
+        shape = height, width, len(anchors), 2
         columns = torch.arange(width, device=x.device)[:, None, None] * pair(1, 0)
         rows = torch.arange(height, device=x.device)[:, None, None, None] * pair(0, 1)
         sizes = torch.stack([pair(*anchor) for anchor in anchors]) / pair(*unit)
-        cells = (zeros + columns + rows).flatten(0, 2)
-        return cls(cells, (zeros + sizes).flatten(0, 2), pair(width, height))
+        cells = (columns + rows).expand(shape).flatten(0, 2)
+        return cls(cells, sizes.expand(shape).flatten(0, 2), pair(width, height))
