@@ -37,8 +37,7 @@ def carry_from(
 ) -> Transfer:
     old = load_graph(zoo.bundled_cfg(old_cfg))
     classes = former_classes(find_names(old, weights, old_names), names, old.classes, new.classes)
-    if (
-        max(classes) < 0 and old.classes == new.classes
-    ):  # translated or numbered, but not other ones
+    # As many classes with no name in common were translated or numbered, not replaced.
+    if max(classes) < 0 and old.classes == new.classes:
         classes = list(range(new.classes))
     return carry(old, read_weights(weights, old, prefix=True), new, classes, seed=seed)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import DarknetError, Problem
+from ..nn.channels import rgb_order
 
 Array = NDArray[np.float32]
 Calibration = Callable[[], Iterable[Array]]  # gives fitted images, each (1, H, W, C)
@@ -61,5 +62,4 @@ def import_extra(module: str) -> Any:
 def rgb_planes(pixels: Array) -> Array:
     """The network's own input, (N, C, H, W) RGB in 0..1, as exported files take it."""
     planes = pixels.transpose(0, 3, 1, 2)
-    order = [2, 1, 0, 3][: planes.shape[1]] if planes.shape[1] in (3, 4) else slice(None)
-    return np.ascontiguousarray(planes[:, order] / np.float32(255))
+    return np.ascontiguousarray(planes[:, rgb_order(planes.shape[1])] / np.float32(255))

@@ -100,15 +100,18 @@ def compile_model(
         hint = "pass --calibration FOLDER, with about a hundred images like those it will see"
         raise DarknetError(Problem(None, None, "int8 needs images to calibrate on", hint))
 
-    key = _key(model, precision, calibration)
-    entry, first = cache.find(f"{key}w"), None
     # Lower precisions are fast already, and would lose too many digits in Winograd's transforms.
     winograd = precision == "float32" and (images is None or images >= WINOGRAD_PAYS)
-    key += "w" * winograd
-    if entry is None and (entry := cache.find(key)) is None:
+    plain_key = _key(model, precision, calibration)
+    winograd_key = f"{plain_key}w"
+    entry, first = cache.find(winograd_key), None  # once it is compiled, it serves any job
+    if entry is None and not winograd:
+        entry = cache.find(plain_key)
+    if entry is None:
         converted = _convert(model, winograd)
         converted = _quantize(converted, calibration) if calibration else converted
         first = core().compile_model(converted, "CPU", config)
+        key = winograd_key if winograd else plain_key
         entry = cache.store(key, first.export_model().getbuffer())
     with blaming(entry or "", "read"):
         mapping = entry and np.memmap(entry, np.uint8, "c")  # must outlive the models read from it

@@ -11,6 +11,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from ..cfg import sections
 from ..cfg.graph import INPUT, Node
 from . import layers
+from .channels import rgb_order
 from .network import Darknet, spent_maps
 from .winograd import Winograd, best_tile
 
@@ -56,17 +57,20 @@ class Deployed(nn.Module):
             return torch.cat([h.decode(each, size) for h, each in zip(heads, maps, strict=True)], 1)
 
 
-def rgb_order(channels: int) -> list[int]:
-    """Where each of the network's channels lies in an OpenCV image."""
-    return [2, 1, 0, 3][:channels] if channels in (3, 4) else list(range(channels))
-
-
 def _convolutions(
     net: Darknet,
 ) -> Iterator[tuple[Node[sections.Convolutional], layers.Convolutional]]:
     for node in net.graph.all(sections.Convolutional):
         if isinstance(layer := net.layers[node.index], layers.Convolutional):
             yield node, layer
+
+
+def _plain_pools(net: Darknet) -> Iterator[Node[sections.Maxpool]]:
+    """The spatial maxpools without blur that no earlier rewrite has replaced."""
+    for node in net.graph.all(sections.Maxpool):
+        special = node.section.maxpool_depth or node.section.antialiasing
+        if not special and isinstance(net.layers[node.index], layers.Maxpool):
+            yield node
 
 
 def fold_batch_norm(net: Darknet) -> None:
@@ -84,11 +88,10 @@ def drop_unused(net: Darknet) -> None:
 def chain_pools(net: Darknet) -> None:
     """SPP pools one map by 5, 9 and 13. The 9 is a 5 of the 5, and the 13 a 5 of the 9."""
     latest: dict[int, tuple[int, int]] = {}  # from a map to its last pool's layer and window
-    for node in net.graph.all(sections.Maxpool):
+    for node in _plain_pools(net):
         window = node.section.window
         centred = node.section.margins == (window // 2,) * 2 and node.section.strides == (1, 1)
-        plain = centred and not node.section.maxpool_depth and not node.section.antialiasing
-        if not plain or window % 2 == 0 or not isinstance(net.layers[node.index], layers.Maxpool):
+        if not centred or window % 2 == 0:
             continue
         source = net.graph.origin(node.sources[0])
         earlier, done = latest.get(source, (0, window))
@@ -101,17 +104,10 @@ def chain_pools(net: Darknet) -> None:
 
 def simplify_pools(net: Darknet) -> None:
     """Where windows tile a map exactly, drop the rounding rule: OpenVINO has no int8 for it."""
-    for node in net.graph.all(sections.Maxpool):
+    for node in _plain_pools(net):
         size, source = node.section.window, node.inputs[0]
         tiling = node.section.strides == (size, size) and node.section.margins[0] == 0
-        plain = not node.section.maxpool_depth and not node.section.antialiasing
-        used = isinstance(net.layers[node.index], layers.Maxpool)
-        if (
-            used
-            and tiling
-            and plain
-            and source.size == (size * node.shape.width, size * node.shape.height)
-        ):
+        if tiling and source.size == (size * node.shape.width, size * node.shape.height):
             net.layers[node.index] = nn.MaxPool2d(size)
 
 

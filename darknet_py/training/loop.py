@@ -59,13 +59,8 @@ class Options:
 
 class Loop:
     def __init__(self, job: Job, run: Run, history: History, learner: Learner, options: Options):
-        self.job, self.run, self.history, self.learner, self.options = (
-            job,
-            run,
-            history,
-            learner,
-            options,
-        )
+        self.job, self.run, self.history = job, run, history
+        self.learner, self.options = learner, options
         self.keys, self.team = job.graph.net, learner.team
         self.loader = Loader(job.train, job.graph, history.seed)
         self.saved_at, self.saved_iteration = time.monotonic(), history.iteration

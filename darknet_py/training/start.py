@@ -27,18 +27,20 @@ def starting_weights(
     elif classes := fitting_classes(graph, body):
         log.info("%s has %d classes and the cfg has %d", path, classes, graph.classes)
         old = resolve(with_classes(graph.cfg, classes))
-        listed = guess_names_file([path], classes)
-        former = former_classes(
-            read_names(listed) if listed else None, names, classes, graph.classes
-        )
+        former = former_classes(_names_beside(path, classes), names, classes, graph.classes)
         moved = carry(old, read_weights(path, old), graph, former, seed=seed)
     else:
         weights = read_weights(path, graph, prefix=True)
         log.info("%s fills %s of %d layers", path, whole_layers(graph, body), len(graph.nodes))
-        known = read_names(file) if (file := guess_names_file([path], graph.classes)) else None
+        known = _names_beside(path, graph.classes)
         if not known or known == names or sorted(known) != sorted(names):
             return weights
         log.info("reordering its classes to match the dataset's")
         moved = carry(graph, weights, graph, [known.index(name) for name in names], seed=seed)
     log.info("%s", moved)
     return moved.weights
+
+
+def _names_beside(weights: Path, classes: int) -> list[str] | None:
+    file = guess_names_file([weights], classes)
+    return read_names(file) if file else None
