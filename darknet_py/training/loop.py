@@ -163,16 +163,17 @@ class Loop:
         if not (force or scored or kept or iteration % options.save_every == 0):
             return None
         self.learner.require_finite()
+        score, failure = None, None
         try:
             score = self.team.from_leader(lambda: self._validate(last)) if scored else None
         except DarknetError as error:  # a damaged image must not cost the training so far
-            self.team.from_leader(lambda: self._save(kept))
-            if last:
-                raise
-            log.warning("could not validate: %s", error)
-            return None
+            failure = error
         self.team.from_leader(lambda: self._save(kept))
         self.saved_at, self.saved_iteration = time.monotonic(), iteration
+        if failure and last:
+            raise failure
+        if failure:
+            log.warning("could not validate: %s", failure)
         return score
 
     def _validate(self, last: bool) -> float:
