@@ -13,8 +13,8 @@ import torch
 from common import Timer, timer
 
 from darknet_py import Darknet, Detections, Detector
-from darknet_py.engines.base import import_extra
 from darknet_py.engines.openvino import core, settings
+from darknet_py.extras import import_extra
 from darknet_py.nn.deploy import drop_unused
 from darknet_py.vision.sources import Origin
 from darknet_py.workers import cores

@@ -17,8 +17,8 @@ from peers import OpenCv, PlainTorch, opencv_command
 
 from darknet_py import Cfg, DarknetError, Detector
 from darknet_py.cfg.edit import with_size
-from darknet_py.cfg.resolve import load_graph
 from darknet_py.datasets.shapes import generate
+from darknet_py.models.model import Model
 from darknet_py.workers import cores
 
 sys.path.append(str(ROOT / "tests"))
@@ -73,7 +73,7 @@ def latency(files: Files, photos: list[Path], precisions: list[str], rounds: int
         with suppress(DarknetError):  # this processor lacks it
             lower = Detector(*files, device="cpu", precision=precision, calibration=photos[:8])
             timers[precision] = timer(partial(lower.engine.candidates, pixels, 0.25))
-    times = interleaved(timers, rounds, 2 if load_graph(files[0]).floats > 2e7 else 6)
+    times = interleaved(timers, rounds, 2 if Model.of(files[0]).graph.floats > 2e7 else 6)
     opencv.process.communicate()
 
     peer = min(times["OpenCV 4"], times["plain PyTorch"])
@@ -129,7 +129,7 @@ def write_video(photos: list[Path]) -> Path:
 def one_image(files: Files, photo: Path, darknet: Path | None) -> dict[str, str]:
     ours: list[object] = [*COMMAND, "detect", *files, photo, "--device", "cpu"]
     own_cache = os.environ | {"DARKNET_PY_CACHE": tempfile.mkdtemp(dir=".")}
-    opencv, environment = opencv_command(*files, load_graph(files[0]).net.shape.size)
+    opencv, environment = opencv_command(*files, Model.of(files[0]).graph.net.shape.size)
     jobs = {
         "ours, cache warm": partial(process, ours, env=own_cache),
         "ours, with the Winograd model cached": partial(process, ours),

@@ -12,11 +12,11 @@ if TYPE_CHECKING:
     from .datasets.convert import convert as convert
     from .editing.edit import edit as edit
     from .editing.transfer import transfer as transfer
-    from .engines.export import export as export
     from .errors import DarknetError as DarknetError
     from .errors import Problem as Problem
-    from .evaluation.darknet import evaluate as evaluate
-    from .nn.network import Darknet as Darknet
+    from .evaluation.evaluate import evaluate as evaluate
+    from .exporting import export as export
+    from .network import Darknet as Darknet
     from .predict import Classifier as Classifier
     from .predict import Detector as Detector
     from .training.train import train as train
@@ -28,7 +28,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Cfg": "cfg.syntax",
     "Classifier": "predict",
-    "Darknet": "nn.network",
+    "Darknet": "network",
     "DarknetError": "errors",
     "Detections": "vision.detections",
     "Detector": "predict",
@@ -37,8 +37,8 @@ _HOMES = {
     "convert": "datasets.convert",
     "draw": "vision.draw",
     "edit": "editing.edit",
-    "evaluate": "evaluation.darknet",
-    "export": "engines.export",
+    "evaluate": "evaluation.evaluate",
+    "export": "exporting",
     "train": "training.train",
     "transfer": "editing.transfer",
 }

@@ -3,31 +3,30 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from . import zoo
-from .cfg.advice import advise
+from .cfg.checks.advice import advise
+from .cfg.checks.trainable import training_obstacles
 from .cfg.datafile import DataFile
 from .cfg.graph import Graph
-from .cfg.resolve import resolve
 from .cfg.sections import Yolo
-from .cfg.syntax import Cfg
-from .cfg.trainable import training_obstacles
 from .datasets.anchors import box_sizes
 from .datasets.dataset import Dataset, load_for
 from .errors import DarknetError, Problem
 from .files import StrPath
-from .model import Names, Spec, find_names
+from .models.model import AnyCfg, AnyWeights, Model
+from .models.names import Classes, Names
 from .weights.diagnosis import fitting_classes
-from .weights.file import read_header, read_weights
+from .weights.file import Weights, read_header
 
 
 def check(
-    cfg: StrPath,
-    weights: StrPath | None = None,
-    *,
-    names: Names = None,
-    data: StrPath | None = None,
+    cfg: AnyCfg, weights: AnyWeights = None, *, names: Names = None, data: StrPath | None = None
 ) -> list[Problem]:
-    """With `data`, it also checks all that `train` needs, and the weights may be a backbone."""
+    """Every problem, each with its line and fix.
+
+    With `data`, it also checks all that `train` needs, and the weights may be a backbone.
+
+    >>> print(*check("my.cfg", "my.weights", data="obj.data"), sep="\\n")
+    """
     problems: list[Problem] = []
 
     @contextmanager
@@ -38,23 +37,26 @@ def check(
             problems.extend(error.problems)
 
     with collecting():
-        graph = resolve(Cfg.read(zoo.bundled_cfg(cfg)))
+        model = Model.of(cfg, weights, names)
+        graph = model.graph
         problems += sorted([*graph.problems, *advise(graph)], key=lambda problem: problem.line or 0)
-        path = zoo.named_weights(weights) if weights else None
+        other_classes = False  # which training carries over
         with collecting():
-            body = read_header(path).body if path else 0
-            if path and graph.sound and not (data and fitting_classes(graph, body)):
-                read_weights(path, graph, prefix=data is not None)
-        own = None
+            if not isinstance(model.weights, Weights) and model.weights_file:
+                body = read_header(model.weights_file).body
+                other_classes = bool(data and graph.sound and fitting_classes(graph, body))
+            if graph.sound and not other_classes:
+                model.read_weights(prefix=data is not None)
+        own = Classes(graph.classes)
         with collecting():
-            own = find_names(graph, path, names) if graph.heads else None
+            named = Model(graph, names=names) if other_classes else model
+            own = named.classes if graph.heads else own
         if data and graph.heads:
             file = DataFile.read(data)
             problems += training_obstacles(graph) if graph.sound else []
             with collecting():
-                file.class_names(
-                    Spec.of(graph, own if path else None).names, spare=not graph.detects
-                )
+                learnt = own if model.weights and not other_classes else Classes(graph.classes)
+                file.class_names(learnt.labels, spare=not graph.detects)
             for split in [key for key in ("train", "valid") if key in file.lines] or ["train"]:
                 with collecting():
                     dataset = load_for(graph, file, split)

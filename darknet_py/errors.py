@@ -1,7 +1,9 @@
 """What is wrong with an input, where, and what to do about it."""
 
 import logging
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -13,10 +15,23 @@ log = logging.getLogger("darknet_py")
 Severity = Literal["error", "training error", "prediction error", "warning"]
 
 MOST_SHOWN = 50
+# What a terminal obeys instead of showing, and the marks that reverse the order of letters.
+CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# How torch, OpenCV, the runtimes and the system report a lack of memory.
+NO_MEMORY = re.compile(
+    "allocate|bad_alloc|out of memory|insufficient memory|start new thread|map segment", re.I
+)
+
+
+def printable(text: str) -> str:
+    """The text with its control characters spelt out, as in \\x1b."""
+    return CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
 
 
 @dataclass(frozen=True)
 class Problem:
+    """One fault: its place (`line` counts from 1), what is wrong, and in `hint` what to do."""
+
     file: str | Path | None
     line: int | None
     message: str
@@ -26,7 +41,7 @@ class Problem:
     def __str__(self) -> str:
         place = ":".join(str(part) for part in (self.file, self.line) if part)
         text = ": ".join(part for part in (place, self.severity, self.message) if part)
-        return f"{text}\n    {self.hint}" if self.hint else text
+        return printable(f"{text}\n    {self.hint}" if self.hint else text)
 
 
 class DarknetError(Exception):
@@ -41,6 +56,30 @@ class DarknetError(Exception):
 
     def __str__(self) -> str:
         return describe(self.problems)
+
+
+class UsageError(DarknetError):
+    """Options that do not go together. The command's status is then 2."""
+
+
+def refuse_unused(reason: str, **options: object) -> None:
+    """Refuse the options that were given, since the job would ignore them."""
+    given = [name for name, value in options.items() if value is not None and value is not False]
+    if given:
+        flags = " and ".join(f"--{name.replace('_', '-')}" for name in given)
+        raise UsageError(f"{flags} would have no effect {reason}")
+
+
+@contextmanager
+def explaining_memory(hint: str = "lower width and height in the cfg") -> Iterator[None]:
+    """Turn a lack of memory, which each library raises in its own way, into a DarknetError."""
+    try:
+        yield
+    except Exception as error:
+        said = not isinstance(error, DarknetError) and NO_MEMORY.search(str(error))
+        if said or isinstance(error, MemoryError):
+            raise DarknetError(Problem(None, None, "out of memory", hint)) from error
+        raise
 
 
 def describe(problems: tuple[Problem, ...]) -> str:

@@ -8,16 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from charset_normalizer import from_bytes
-
 from . import limits
-from .errors import DarknetError, Problem
+from .errors import DarknetError, Problem, log
 
 StrPath = str | os.PathLike[str]
 
 BOM = "\ufeff"
-# Files of a few short lines cannot tell more code pages apart than these.
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "gb18030", "cp1252", "latin_1"]
+COMMENT = r"(?<!\S)[#;]"  # in files of paths, which may hold a # themselves
 
 
 class Text(NamedTuple):
@@ -37,26 +34,47 @@ def blaming(path: StrPath, action: str) -> Iterator[None]:
         raise DarknetError(Problem(Path(path), None, message)) from None
 
 
-def read_text(path: StrPath, limit: int = limits.CFG_BYTES) -> Text:
+def read_text(path: StrPath, limit: int = limits.CFG_BYTES, comment: str | None = None) -> Text:
+    """`comment` is the pattern that starts a comment, in which a wrong encoding does no harm."""
     with blaming(path, "read"), open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size
         data = file.read(size + 1 if size else limit + 1) if size <= limit else b""
     if max(size, len(data)) > limit:
         message = f"the file is over the limit of {limit:,} bytes"
         raise DarknetError(Problem(Path(path), None, message, "is it the right file?"))
-    return decode(data, path)
+    return decode(data, path, comment)
 
 
-def decode(data: bytes, path: StrPath) -> Text:
-    matches = from_bytes(data, cp_isolation=ENCODINGS, threshold=10, preemptive_behaviour=False)
-    match = min(matches, key=lambda m: "utf_8" not in m.could_be_from_charset, default=None)
-    if match is None or "\0" in str(match):
+def decode(data: bytes, path: StrPath, comment: str | None = None) -> Text:
+    """Bytes that the encoding lacks are kept as surrogates, so that they can be written back."""
+    encoding = "utf-8" if data.isascii() else _detect_encoding(data)
+    try:
+        text = data.decode(encoding, "surrogateescape") if encoding else None
+    except UnicodeError:  # UTF-16 that is cut short
+        text = None
+    if not encoding or text is None or "\0" in text:
         hint = "check the order of the arguments; if it is the right file, save it as UTF-8"
-        raise DarknetError(
-            Problem(Path(path), None, "this is not a text file, or it is damaged", hint)
-        )
-    encoding = "utf_8_sig" if match.bom and match.encoding == "utf_8" else match.encoding
-    return Text(str(match), encoding)
+        message = "this is not a text file, or it is damaged"
+        raise DarknetError(Problem(Path(path), None, message, hint))
+    if not encoding.lower().startswith("utf"):
+        _announce_encoding(text, encoding, Path(path), comment)
+    return Text(text, encoding)
+
+
+def _detect_encoding(data: bytes) -> str | None:
+    import chardet  # its tables take 0.1 s to load
+
+    return chardet.detect(data, max_bytes=len(data), prefer_superset=True)["encoding"]
+
+
+def _announce_encoding(text: str, encoding: str, path: Path, comment: str | None) -> None:
+    for number, line in enumerate(split_lines(text), 1):
+        words = re.split(comment, line)[0].strip() if comment else line.strip()
+        if not words.isascii():
+            message = f"this file is not Unicode, and was taken to be {encoding}: {words[:60]!r}"
+            hint = "if that reads wrongly, save the file as UTF-8"
+            log.warning("%s", Problem(path, number, message, hint, "warning"))
+            return
 
 
 def split_lines(text: str) -> list[str]:
@@ -64,9 +82,11 @@ def split_lines(text: str) -> list[str]:
     return re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text)
 
 
-def read_lines(path: StrPath, limit: int = limits.CFG_BYTES) -> Iterator[tuple[int, str]]:
+def read_lines(
+    path: StrPath, limit: int = limits.CFG_BYTES, comment: str | None = None
+) -> Iterator[tuple[int, str]]:
     """The number and trimmed text of each line that is not blank."""
-    for number, line in enumerate(split_lines(read_text(path, limit).text), 1):
+    for number, line in enumerate(split_lines(read_text(path, limit, comment).text), 1):
         if text := line.replace(BOM, "").strip():
             yield number, text
 
@@ -87,11 +107,24 @@ def locate(written: str, folders: Iterable[Path]) -> Path | None:
     return next((Path(path) for path in paths if os.path.isfile(path)), None)
 
 
+def cache_folder() -> Path:
+    """Where we keep downloads, compiled code and the marks of our outputs."""
+    import platformdirs
+
+    return Path(os.environ.get("DARKNET_PY_CACHE") or platformdirs.user_cache_dir("darknet_py"))
+
+
+def is_stream(path: StrPath) -> bool:
+    """Whether it is like /dev/null or /dev/stdout, where nothing can be overwritten."""
+    with blaming(path, "write"):
+        return Path(path).is_char_device() or Path(path).is_fifo()
+
+
 @contextmanager
 def replacing(path: StrPath) -> Iterator[Path]:
     """Yield a path beside `path` to write to, and rename it over `path` if all goes well."""
     target = Path(os.path.realpath(path))
-    if target.is_char_device() or Path(path).is_fifo():  # /dev/null, /dev/stdout
+    if is_stream(path):
         yield Path(path)
         return
     draft = target.with_name(f".part-{os.urandom(4).hex()}{target.suffix}")
@@ -110,15 +143,6 @@ def write_text(path: StrPath, text: str, encoding: str = "utf-8") -> None:
         draft.write_bytes(text.encode(encoding, "surrogateescape"))
 
 
-def protect_inputs(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath | None]) -> None:
-    """Refuse to write over a file that the same job reads."""
-    read = {os.path.realpath(path) for path in inputs if path}
-    for output in outputs:
-        if output and os.path.realpath(output) in read:
-            message = "this output would overwrite one of the inputs"
-            raise DarknetError(Problem(Path(output), None, message, "choose another name"))
-
-
 class UniqueStems:
     """Hands out a, a-2, a-3, ..., distinct also on a disk that ignores case."""
 
@@ -129,14 +153,3 @@ class UniqueStems:
         self.uses[stem.casefold()] += 1
         uses = self.uses[stem.casefold()]
         return stem if uses == 1 else self.take(f"{stem}-{uses}")
-
-
-def protect_other_kinds(path: StrPath | None, suffix: str, starts: tuple[bytes, ...]) -> None:
-    """An output may replace a file only of its own kind, going by the name or the first bytes."""
-    if not path or not os.path.isfile(path) or Path(path).suffix.lower() == suffix:
-        return
-    with blaming(path, "write"), open(path, "rb") as file:
-        start = file.read(16)
-    if start and not start.startswith(starts):
-        message = f"this output would overwrite a file that is not a {suffix} file"
-        raise DarknetError(Problem(Path(path), None, message, "choose another name"))

@@ -1,7 +1,10 @@
 """`Detector` and `Classifier`: frame, fit, engine, and back to the image."""
 
+import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Generic, TypeVar, overload
@@ -9,43 +12,41 @@ from typing import Any, Generic, TypeVar, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from .cfg.syntax import Cfg
 from .engines.base import Array, Engine
-from .engines.choose import Choice, open_engine
-from .engines.exported import open_exported
-from .errors import DarknetError, Problem
+from .engines.table import Choice, open_engine
+from .errors import DarknetError, Problem, explaining_memory, refuse_unused
 from .files import StrPath
-from .model import Model, Names, find_model, given_names
+from .forks import holding_off_forks
+from .models.loaded import Exported, Loaded, Spec, load
+from .models.model import AnyCfg, AnyWeights
+from .models.names import Names
 from .vision.detections import Detections
 from .vision.fit import fit
-from .vision.geometry import Placement
+from .vision.geometry import Placement, Size
 from .vision.images import Image
+from .vision.nms import suppress
 from .vision.sources import Frame, Origin, Source, frames
 from .workers import batched, ordered_map
 
 R = TypeVar("R")
-Loaded = tuple[Image, Origin]
+Picture = tuple[Image, Origin]
 Batch = list[Any] | tuple[Any, ...]
-Step = Callable[[Engine, list[Loaded]], list[R]]
+Step = Callable[[Engine, list[Picture]], list[R]]
 OnError = Callable[[DarknetError], None]
 
 CALIBRATION_IMAGES = 300
 MANY = 8  # frames that make a job worth tuning the engine for
 
 
-class WrongKind(DarknetError):
-    """A classifier was opened as a detector, or the reverse."""
-
-
 class Predictor(Generic[R]):
-    """One may be called from several threads."""
+    """It may be called from several threads, pickled, and used in a forked child."""
 
     detects: bool
 
     def __init__(
         self,
-        cfg: StrPath | Cfg | Model,
-        weights: StrPath | None = None,
+        cfg: AnyCfg | Loaded | Exported,
+        weights: AnyWeights = None,
         *,
         names: Names = None,
         engine: str = "auto",
@@ -55,46 +56,45 @@ class Predictor(Generic[R]):
         calibration: Source | None = None,
         expected_images: int | None = None,
     ) -> None:
-        """A cfg and its weights; or `cfg` alone, as a zoo name or an exported .onnx file.
+        """A cfg and its weights; or `cfg` alone, as a zoo name, a `Darknet` or an .onnx file.
 
-        `letterbox` overrides the model's own resize. int8 needs images for `calibration`.
-        With few `expected_images`, less time goes into compiling.
+        `names` is a file or a list. `letterbox` overrides the cfg's own resize. int8 needs images
+        for `calibration`. With few `expected_images`, less time goes into compiling.
         """
-        choice = Choice(engine, precision, str(device), expected_images)
-        if not isinstance(cfg, Cfg | Model) and Path(cfg).suffix.lower() == ".onnx":
-            self.spec, self.engine = open_exported(Path(cfg), choice)
-            self._require_kind()
-            if names is not None:
-                self.spec = replace(self.spec, names=given_names(names, len(self.spec.names)))
-            if letterbox is not None:
-                self.spec = replace(self.spec, resize="letterbox" if letterbox else "stretch")
-            return
-
-        offered = frames([] if calibration is None else calibration)
-        chosen = list(islice(offered, CALIBRATION_IMAGES))
-
-        def samples() -> Iterator[Array]:
-            return (self._fit([frame.load(self.spec.input.channels)]) for frame in chosen)
-
-        model = cfg if isinstance(cfg, Model) else find_model(cfg, weights, names, letterbox)
-        self.spec = model.spec
-        self._require_kind()
-        self.engine = open_engine(model, choice, None if calibration is None else samples)
-
-    @property
-    def names(self) -> list[str]:
-        return self.spec.names
-
-    def _require_kind(self) -> None:
+        if precision != "int8":
+            refuse_unused("without --precision int8", calibration=calibration)
+        with explaining_memory():
+            self.model = load(cfg, weights, names, letterbox)
+        self.spec = self.model.spec
         if self.spec.detects != self.detects:
             use = "`detect` or Detector" if self.spec.detects else "`classify` or Classifier"
             kind = "finds boxes" if self.spec.detects else "has no head that finds boxes"
-            raise WrongKind(f"this model {kind}: use {use}")
+            raise DarknetError(f"this model {kind}: use {use}")
 
-    def _fit(self, images: list[Image]) -> Array:
-        canvas, resize = self.spec.input.size, self.spec.resize
-        fitted = [fit(each, Placement.of(_size(each), canvas, resize)) for each in images]
-        return fitted[0][None] if len(fitted) == 1 else np.stack(fitted)
+        samples = None
+        if calibration is not None:
+            chosen = list(islice(frames(calibration), CALIBRATION_IMAGES))
+            samples = partial(_fit_each, chosen, self.spec)
+        self._choice = Choice(engine, precision, str(device), samples, expected_images)
+        self._engines: dict[int, Engine] = {}
+        _ = self.engine  # what is wrong with the choice shows now
+
+    @property
+    def engine(self) -> Engine:
+        """Each process opens its own, since an engine's threads do not survive a fork."""
+        process = os.getpid()
+        if process not in self._engines:
+            with _working():
+                self._engines.setdefault(process, open_engine(self.model, self._choice))
+        return self._engines[process]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_engines": {}}
+
+    @property
+    def names(self) -> list[str]:
+        """The name of each class, by its number."""
+        return self.spec.names
 
     def _one_or_many(self, source: Source, predict: Step[R]) -> R | list[R]:
         if isinstance(source, list | tuple) or getattr(source, "ndim", 0) == 4:
@@ -102,7 +102,9 @@ class Predictor(Generic[R]):
         first = list(islice(frames([source]), 2))
         if len(first) != 1 or (first[0].origin.name and Path(str(source)).is_dir()):
             raise DarknetError(f"{source} is not one image: use .stream() for it")
-        return predict(self.engine, [(first[0].load(self.spec.input.channels), first[0].origin)])[0]
+        with _working():
+            image = first[0].load(self.spec.input.channels)
+            return predict(self.engine, [(image, first[0].origin)])[0]
 
     def _stream(
         self, source: Source, predict: Step[R], on_error: OnError | None
@@ -114,6 +116,7 @@ class Predictor(Generic[R]):
                 break
         engine = self.engine.for_many() if len(first) == MANY else self.engine
 
+        @_working()
         def work(batch: list[Frame]) -> tuple[list[tuple[Image, R]], list[DarknetError]]:
             loaded, errors = [], []
             for frame in batch:
@@ -137,11 +140,44 @@ class Predictor(Generic[R]):
             raise DarknetError(*unread)
 
 
-def _size(image: Image) -> tuple[int, int]:
+@contextmanager
+def _working() -> Iterator[None]:
+    with holding_off_forks(), explaining_memory():
+        yield
+
+
+def _size(image: Image) -> Size:
     return image.shape[1], image.shape[0]
 
 
+def _fit(images: list[Image], spec: Spec) -> Array:
+    fitted = [fit(each, Placement.of(_size(each), spec.input.size, spec.resize)) for each in images]
+    return fitted[0][None] if len(fitted) == 1 else np.stack(fitted)
+
+
+def _fit_each(chosen: list[Frame], spec: Spec) -> Iterator[Array]:
+    return (_fit([frame.load(spec.input.channels)], spec) for frame in chosen)
+
+
+def to_detections(
+    rows: Array, spec: Spec, size: Size, threshold: float, nms: float, origin: Origin
+) -> Detections:
+    """From the candidates whose gate is above the threshold to the boxes in an image of `size`."""
+    row, classes = np.divmod(np.flatnonzero(rows[:, 5:] > threshold), rows.shape[1] - 5)
+    scores = rows[row, 5 + classes]
+    boxes = Placement.of(size, spec.input.size, spec.resize).undo(rows[row, :4])
+    finite = np.flatnonzero(np.isfinite(boxes).all(1))
+    kept = suppress(boxes[finite], scores[finite], classes[finite], nms, spec.nms_exponent)
+    return Detections(boxes, scores, classes, size, spec.names, origin)[finite[kept]]
+
+
 class Detector(Predictor[Detections]):
+    """Finds boxes in images and video.
+
+    >>> found = Detector("my.cfg", "my.weights")("photo.jpg", threshold=0.5)
+    >>> found.names, found.confidence, found.xyxy
+    """
+
     detects = True
 
     @overload
@@ -176,10 +212,12 @@ class Detector(Predictor[Detections]):
         if not (0 <= threshold <= 1 and 0 <= nms <= 1):
             raise DarknetError(f"threshold={threshold} and nms={nms} must lie between 0 and 1")
 
-        def detect(engine: Engine, batch: list[Loaded]) -> list[Detections]:
-            candidates = engine.candidates(self._fit([image for image, _ in batch]), threshold)
+        def detect(engine: Engine, batch: list[Picture]) -> list[Detections]:
+            candidates = engine.candidates(
+                _fit([image for image, _ in batch], self.spec), threshold
+            )
             return [
-                Detections.from_candidates(rows, self.spec, _size(image), threshold, nms, origin)
+                to_detections(rows, self.spec, _size(image), threshold, nms, origin)
                 for rows, (image, origin) in zip(candidates, batch, strict=True)
             ]
 
@@ -197,6 +235,11 @@ class Classification:
 
 
 class Classifier(Predictor[Classification]):
+    """Gives the likeliest classes of images.
+
+    >>> Classifier("darknet53", "darknet53.weights", names="imagenet.names")("photo.jpg").names
+    """
+
     detects = False
 
     @overload
@@ -215,8 +258,8 @@ class Classifier(Predictor[Classification]):
         if top < 1:
             raise DarknetError(f"top={top} must be at least 1")
 
-        def classify(engine: Engine, batch: list[Loaded]) -> list[Classification]:
-            outputs = engine(self._fit([image for image, _ in batch]))
+        def classify(engine: Engine, batch: list[Picture]) -> list[Classification]:
+            outputs = engine(_fit([image for image, _ in batch], self.spec))
             ranks = np.argsort(-outputs, axis=1, kind="stable")[:, :top]
             return [
                 Classification(best, row[best], [self.names[each] for each in best], origin)
@@ -224,3 +267,16 @@ class Classifier(Predictor[Classification]):
             ]
 
         return classify
+
+
+def predictor_for(
+    cfg: AnyCfg,
+    weights: AnyWeights = None,
+    *,
+    names: Names = None,
+    letterbox: bool | None = None,
+    **engine: Any,
+) -> Detector | Classifier:
+    """A `Detector` or a `Classifier`, whichever the model is."""
+    model = load(cfg, weights, names, letterbox)
+    return Detector(model, **engine) if model.spec.detects else Classifier(model, **engine)

@@ -1,10 +1,15 @@
-"""Overlapping work on threads. Decoders and engines release the interpreter's lock."""
+"""Threads and signals. Decoders and engines release the interpreter's lock."""
 
 import os
+import signal
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from typing import TypeVar
+
+from .forks import lasting_threads
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -17,7 +22,7 @@ def cores() -> int:
 def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
     """Like `map`, on threads, and only a few items ahead of the consumer."""
     pending: deque[Future[R]] = deque()
-    pool = ThreadPoolExecutor(workers)
+    pool = lasting_threads("map", workers)
     try:
         for item in items:
             pending.append(pool.submit(function, item))
@@ -26,7 +31,7 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int) ->
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        wait([each for each in pending if not each.cancel()])
 
 
 def batched(items: Iterable[T], size: int, urgent: Callable[[T], bool]) -> Iterator[list[T]]:
@@ -39,3 +44,31 @@ def batched(items: Iterable[T], size: int, urgent: Callable[[T], bool]) -> Itera
             batch = []
     if batch:
         yield batch
+
+
+@contextmanager
+def handling_interrupts(handler: Callable[..., object]) -> Iterator[None]:
+    """Send both Ctrl-C and SIGTERM to `handler`. Only the main thread gets signals."""
+    in_main = threading.current_thread() is threading.main_thread()
+    former = {n: signal.signal(n, handler) for n in (signal.SIGINT, signal.SIGTERM) if in_main}
+    try:
+        yield
+    finally:
+        for number, former_handler in former.items():
+            signal.signal(number, former_handler)
+
+
+@contextmanager
+def deferring_interrupts() -> Iterator[threading.Event]:
+    """A first interrupt sets the event, and is raised at the end. A second is raised at once."""
+    asked = threading.Event()
+
+    def handle(number: int, frame: object) -> None:
+        if asked.is_set():
+            raise KeyboardInterrupt
+        asked.set()
+
+    with handling_interrupts(handle):
+        yield asked
+    if asked.is_set():
+        raise KeyboardInterrupt

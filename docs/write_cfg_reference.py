@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 from darknet_py.cfg.keys import Key, keys_of
-from darknet_py.cfg.sections import LAYERS, Layer, Net, Section
+from darknet_py.cfg.sections import LAYER_TYPES, Layer, Net, Section
 from darknet_py.cfg.sections.base import Activation
 
 INTRODUCTION = """\
@@ -14,8 +14,9 @@ INTRODUCTION = """\
 
 A cfg is `[net]`, then one section per layer, numbered from 0. `#` and `;` start comments, after a
 value too. Of a key that is set twice, the first counts. Negative layer numbers count back.
+Section names, keys and keywords may be in any letter case, though C Darknet needs them as below.
 
-A key that is not listed here draws a warning, or an error if it is a near miss of one that is.
+A key that is not listed here draws a warning, or an error if it is a near miss of an unset one.
 Keys marked † affect training only, so a fault in one does not stop detection. Those marked (ours)
 are unknown to Darknet, which runs the model all the same.
 """
@@ -50,7 +51,7 @@ def chapter(kind: type[Section]) -> list[str]:
 def reference() -> str:
     parts = [INTRODUCTION.strip(), f"Activations: {', '.join(get_args(Activation))}."]
     parts += [*chapter(Net), "## Keys of every layer", table(keys_of(Layer))]
-    parts += [part for kind in LAYERS for part in chapter(kind)]
+    parts += [part for kind in LAYER_TYPES for part in chapter(kind)]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from darknet_py import Cfg, Detector
+from darknet_py.models.model import Model
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests/fixtures"
@@ -28,6 +29,10 @@ needs_darknet = pytest.mark.skipif(not shutil.which("darknet"), reason="needs th
 
 def cases(folder, pattern="*.cfg"):
     return pytest.mark.parametrize("path", sorted(folder.glob(pattern)), ids=lambda path: path.stem)
+
+
+def load_graph(cfg, *also_fatal):
+    return Model.of(cfg).checked(*also_fatal).graph
 
 
 def assert_close(actual, expected, tolerance):

@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import BASE
+from support import BASE, load_graph
 
 from darknet_py import Cfg
 from darknet_py.cfg.datafile import DataFile
-from darknet_py.cfg.resolve import load_graph
 from darknet_py.cfg.sections import Net, Yolo
 from darknet_py.datasets.dataset import load_for
 from darknet_py.training.augment import BoxAugmenter

@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 from support import BASE, FIXTURES, ROOT, run_python
 
 from darknet_py import Cfg, Darknet, DarknetError, Detector, check
-from darknet_py.cfg.advice import advise
+from darknet_py.cfg.checks.advice import advise
 from darknet_py.cfg.datafile import DataFile, read_names
 from darknet_py.cfg.resolve import resolve
 
 TINY = Cfg.read(BASE / "tiny.cfg")
+GAUSSIAN = Cfg.read(next((FIXTURES / "heads").glob("gauss*.cfg")))
 V3 = Cfg.read(ROOT / "cfg/yolov3.cfg")
 
 
@@ -65,7 +66,10 @@ def test_spacing_and_comments_change_nothing(data):
         ("filters=8", "filters 8", "error: 'filters 8' has no ="),
         ("layers=-1,5", "layers=-1,\n5", "a list must stay on one line"),
         ("filters=8", "filters=0", "must be at least 1"),
-        ("filters=8", "Filters=8", "did you mean filters?"),
+        ("filters=8", "filter=8", "did you mean filters?"),
+        ("filters=8", "filters=8\nfilter=9", "warning: [convolutional] has no key filter"),
+        ("filters=8", "Filters=8", "warning: C Darknet would misread this letter case"),
+        ("=leaky", "=Leaky", "warning: C Darknet would misread this letter case"),
         ("filters=8", "filters=8\ncoordconv=1", "error: coordconv=1 is not supported"),
         ("filters=8", "filters=8\ngroups=2", "groups=2 does not divide the 96x64x3"),
         ("max_batches=100", "max_batches=1e4", "training error: max_batches=1e4"),
@@ -135,13 +139,38 @@ def test_check_notes_boxes_too_small_for_the_finest_head(base):
 
 
 @pytest.mark.parametrize(
-    "text",
-    ["[net]\nwidth=8\nheight=8\nchannels=1\n" + "[empty]\n" * 10_001, "#" * 4_000_001],
+    ("text", "message"),
+    [
+        (
+            "[net]\nwidth=8\nheight=8\nchannels=1\n" + "[empty]\n" * 10_001,
+            "10,001 layers; it needs 1 to 10,000",
+        ),
+        ("#" * 4_000_001, "over the limit of 4,000,000 bytes"),
+    ],
     ids=["layers", "bytes"],
 )
-def test_limits(text):
+def test_limits(text, message):
     Path("big.cfg").write_text(text)
-    assert "10,000" in str(check("big.cfg")[0]) or "4,000,000" in str(check("big.cfg")[0])
+    (problem,) = check("big.cfg")
+    assert message in problem.message
+
+
+@given(st.data())
+def test_letter_case_changes_nothing(data):
+    source = data.draw(st.sampled_from([TINY, Cfg.read(FIXTURES / "loss/sgd/sgd.cfg"), GAUSSIAN]))
+    case = st.sampled_from([str.upper, str.lower, str.title, str.swapcase])
+    cfg = Cfg("\n".join(data.draw(case)(line) for line in source.text.splitlines()))
+    assert sections(cfg) == sections(source)
+    assert sections(cfg.with_values({0: {"width": 192}}))[0].width == 192
+
+
+def test_of_two_spellings_the_one_that_darknet_reads_counts():
+    assert sections(changed("filters=8", "Filters=9\nfilters=8")) == sections(TINY)
+
+
+def test_an_anchor_of_no_width_runs(base):
+    cfg = TINY.with_values({n: {"anchors": "0,0" + ", 9,9" * 5} for n in (10, 17)})
+    assert len(Detector(cfg, base / "tiny.weights", engine="torch")(base / "scene.png"))
 
 
 def test_summary(cli):
@@ -172,7 +201,7 @@ def test_light_commands_import_neither_torch_nor_opencv(words):
 def test_data_file(base):
     (base / "C# set").mkdir()
     (base / "C# set/train list.txt").touch()
-    (base / "a.data").write_text('; note\nclasses= 3 # three\ntrain = "C# set\\train list.txt"\n')
+    (base / "a.data").write_text('; note\nClasses= 3 # three\ntrain = "C# set\\train list.txt"\n')
     data = DataFile.read(base / "a.data")
     assert data.count("classes") == 3 and data.file("train") == base / "C# set/train list.txt"
     (base / "a.data").write_text("classes=3\nvaild=x.txt")
@@ -180,7 +209,9 @@ def test_data_file(base):
         DataFile.read(base / "a.data")
 
 
-@pytest.mark.parametrize("names", [["café", "Fußgänger"], ["a→b", "😀"], ["кот", "猫"], ["1", "2"]])
+@pytest.mark.parametrize(
+    "names", [["café", "Fußgänger"], ["a→b", "😀"], ["кот", "猫"], ["1", "2"], ["v=30", "v=50"]]
+)
 def test_names_in_any_script(names):
     Path("a.names").write_text("\n".join(names), "utf-8")
     assert read_names("a.names", 2) == names

@@ -5,6 +5,8 @@ import json
 import os
 import re
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import cv2
@@ -12,7 +14,7 @@ import pytest
 from support import set_keys, write_video
 
 import darknet_py as dk
-from darknet_py.cli import darknet_train
+from darknet_py.cli.darknet import train as darknet_train
 
 MODEL = "obj.data tiny.cfg tiny.weights"
 
@@ -83,15 +85,28 @@ def test_training_continues_from_seen(darknet):
         )
 
 
-def test_several_gpus_mean_one_process_each(darknet, monkeypatch):
-    calls = []
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(
-        darknet_train.subprocess, "call", lambda words, env: calls.append((words, env))
-    )
-    darknet(f"detector train {MODEL} -gpus 2,3")
-    ((words, env),) = calls
-    assert "--nproc-per-node=2" in words and env["CUDA_VISIBLE_DEVICES"] == "2,3"
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_several_gpus_mean_one_process_each_and_a_signal_reaches_them(base, number):
+    """Without GPUs, the two workers meet through gloo."""
+    set_keys(base / "tiny.cfg", {0: {"max_batches": 100_000, "batch": 4}})
+    words = [
+        sys.executable,
+        "-m",
+        "darknet_py",
+        *f"detector train {MODEL} -clear -gpus 0,1".split(),
+    ]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        words, cwd=base, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, **options
+    ) as launcher:
+        next(line for line in launcher.stdout if line.startswith(" 3:"))
+        workers = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split()
+        launcher.send_signal(number)
+        _, said = launcher.communicate(timeout=60)
+    assert launcher.returncode == 130 and "Traceback" not in said, said
+    assert len(workers) == 2 and not any(os.path.exists(f"/proc/{each}") for each in workers)
+    stopped = int(re.search(r"stopped after iteration (\d+)", said)[1])
+    assert dk.Darknet(base / "tiny.cfg", base / "backup/tiny_last.weights").seen == 4 * stopped
 
 
 def test_detect_prints_from_left_to_right(darknet):

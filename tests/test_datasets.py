@@ -121,7 +121,10 @@ def test_convert(cli, name):
         [[1, 0.3, 0.35, 0.4, 0.5], [0, 0.875, 0.5, 0.25, 1]],
         1e-6,
     )
-    assert "not empty" in cli("convert", source, "-o", "out", status=1).err
+    cli("convert", source, "-o", "out")
+    Path("out/images/a b.txt").write_text("0 .5 .5 .1 .1")  # corrected since
+    assert "a b.txt: error" in cli("convert", source, "-o", "out", status=1).err
+    assert not Path("out/images/a b.jpg").samefile("set/JPEGImages/a b.jpg")
 
 
 @pytest.mark.parametrize(

@@ -27,8 +27,8 @@ from support import (
 )
 
 import darknet_py as dk
-from darknet_py.cli import outputs
-from darknet_py.engines import base
+from darknet_py import extras
+from darknet_py.cli import sinks
 from darknet_py.vision import fonts
 
 IMAGES = sorted((BASE / "images").glob("*.png"))
@@ -189,7 +189,7 @@ def test_a_camera_runs_until_ctrl_c_and_keeps_its_outputs(cli, monkeypatch):
         if len(shown) == 4:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(outputs, "printer", lambda: interrupt_soon)
+    monkeypatch.setattr(sinks, "printer", lambda: interrupt_soon)
     cli("detect", *TINY, "0", "--out", "out", "--json", "r.json", status=130)
     assert len(json.loads(Path("r.json").read_text())) == 3
     assert real("out/camera0.mp4").get(cv2.CAP_PROP_FRAME_COUNT) == 3
@@ -220,6 +220,7 @@ def test_a_full_disk_damages_nothing(detector, output):
         *TINY,
         write_video("a.avi", 40),
         *output,
+        "--overwrite",
         preexec_fn=small_disk,
     )
     assert (
@@ -245,7 +246,7 @@ def test_short_messages(cli, monkeypatch):
     assert "then the cfg, then the weights" in cli("detect", *TINY[::-1], SCENE, status=1).err
     assert "use `detect`" in cli("classify", *TINY, SCENE, status=1).err
     assert "then a source" in cli("detect", "shapes", status=2).err
-    monkeypatch.setattr(base, "find_spec", lambda name: None)
+    monkeypatch.setattr(extras, "find_spec", lambda name: None)
     assert '".[onnx]"' in cli("export", *TINY, "-o", "a.onnx", status=1).err
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from support import BASE, ROOT, run_python, set_keys, write_video
+from support import BASE, FIXTURES, ROOT, run_python, set_keys, write_video
 
 from darknet_py import limits
 from darknet_py.cli import parser
@@ -47,7 +47,19 @@ def readers_files():
         )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def pages_with_new_examples():
+    """Today's pages, and each released one whose examples are no longer all on today's."""
+    today = "".join(page.read_text("utf-8") for page in PAGES)
+    released = sorted(FIXTURES.glob("released/*/manual/*.md"))
+    blocks = {
+        page: re.findall(r"```\w+\n.*?```", page.read_text("utf-8"), re.S) for page in released
+    }
+    return [*PAGES, *(page for page in released if any(each not in today for each in blocks[page]))]
+
+
+@pytest.mark.parametrize(
+    "page", pages_with_new_examples(), ids=lambda page: f"{page.parent.name}-{page.stem}"
+)
 def test_examples_and_links(page, readers_files, cli, monkeypatch):
     """`console` blocks need a download, a camera or GPUs, so they are only parsed."""
     text, variables = page.read_text("utf-8"), {}

@@ -18,6 +18,7 @@ from support import (
     assert_close,
     assert_darknet_agrees,
     assert_same_detections,
+    load_graph,
     needs_darknet,
     needs_external,
     real_models,
@@ -25,14 +26,14 @@ from support import (
 
 import darknet_py as dk
 from darknet_py.cfg import edit as edits
-from darknet_py.cfg.advice import advise
+from darknet_py.cfg.checks.advice import advise
 from darknet_py.cfg.edit.branch import possible_strides
-from darknet_py.cfg.resolve import load_graph, resolve
+from darknet_py.cfg.resolve import resolve
 from darknet_py.cfg.sections import Convolutional, Yolo
 from darknet_py.datasets.anchors import cluster
+from darknet_py.editing.carry.tensors import carry
 from darknet_py.weights.file import Weights
 from darknet_py.weights.fresh import completed
-from darknet_py.weights.transfer import carry
 
 SMALL = dk.Cfg.read(TINY[0])
 OURS = [
@@ -302,12 +303,12 @@ def test_files_beside_the_output_are_replaced_only_if_an_edit_left_them(base, mo
     for _ in range(2):
         cli(*edit, "--keep", "disc", "--keep", "wedge", "-o", "new.cfg")
     assert Path("new.names").read_text().split() == ["disc", "wedge"]
-    assert "would not fit" in cli(*edit, "--classes", 5, "-o", "new.cfg", status=1).err
+    assert "removed new.names" in cli(*edit, "--classes", 5, "-o", "new.cfg").out
     trained = dk.Darknet("new.cfg", "new.weights")
     trained.seen += 1
     trained.save_weights("new.weights")
     assert "overwrite" in cli(*edit, "--keep", "disc,wedge", "-o", "new.cfg", status=1).err
-    assert "overwrite" in cli("partial", "tiny.cfg", "tiny.weights", "new.cfg", 3, status=1).err
+    assert "overwrite" in cli("partial", "tiny.cfg", "tiny.weights", "obj.data", 3, status=1).err
 
 
 def test_classes_in_another_order_are_noticed(base):

@@ -29,13 +29,15 @@ from darknet_py.cfg.edit import with_size
 from darknet_py.cfg.sections import Shape
 from darknet_py.engines import cache
 from darknet_py.engines.base import rgb_planes
-from darknet_py.engines.exported import to_metadata
 from darknet_py.engines.onnxruntime import OnnxRuntime
-from darknet_py.engines.openvino import compile_model
-from darknet_py.model import find_model
+from darknet_py.engines.table import Choice, open_engine
+from darknet_py.models.loaded import load
 from darknet_py.nn.deploy import Deployed
 from darknet_py.nn.winograd import Winograd
 
+needs_bfloat16 = pytest.mark.skipif(
+    not torch.cpu._is_avx512_bf16_supported(), reason="needs a processor with bfloat16"
+)
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
@@ -84,17 +86,17 @@ def test_rewritten_networks_are_the_plain_ones(name):
 
 @cases(FIXTURES / "layers")
 def test_every_layer_converts_to_openvino(path):
-    model = find_model(path, path.with_suffix(".weights"))
+    model = load(path, path.with_suffix(".weights"))
     net = dk.Darknet(path, model.weights)
     pixels = pixels_for(net)
-    assert_close(compile_model(model, "float32", None)(pixels), plain_output(net, pixels), 2e-4)
+    assert_close(open_engine(model, Choice("openvino"))(pixels), plain_output(net, pixels), 2e-4)
 
 
 @pytest.mark.parametrize(
     ("engine", "precision", "device", "tolerance"),
     [
-        ("torch", "bfloat16", "cpu", 0.03),
-        ("openvino", "bfloat16", "cpu", 0.03),
+        pytest.param("torch", "bfloat16", "cpu", 0.03, marks=needs_bfloat16),
+        pytest.param("openvino", "bfloat16", "cpu", 0.03, marks=needs_bfloat16),
         ("openvino", "int8", "cpu", 0.05),
         ("onnxruntime", "float32", "cpu", 1e-4),
         pytest.param("torch", "float32", "cuda", 1e-4, marks=needs_cuda),
@@ -102,16 +104,16 @@ def test_every_layer_converts_to_openvino(path):
     ],
 )
 def test_precisions_and_devices(engine, precision, device, tolerance):
-    try:
-        detector = dk.Detector(
-            *TINY, engine=engine, precision=precision, device=device, calibration=BASE / "images"
-        )
-    except dk.DarknetError as error:
-        assert f"has no {precision}" in str(error)
-        pytest.skip(str(error))
+    calibration = BASE / "images" if precision == "int8" else None
+    detector = dk.Detector(
+        *TINY, engine=engine, precision=precision, device=device, calibration=calibration
+    )
     expected = dk.Detector(*TINY, engine="torch", device="cpu")(SCENE)
     for found in [detector(SCENE), *detector([SCENE] * 9)]:
-        assert_close(np.sort(found.relative, 0), np.sort(expected.relative, 0), tolerance)
+        nearest = np.abs(expected.relative[:, None] - found.relative).sum(2).argmin(1)
+        assert len(found) == len(expected)
+        assert_close(found.relative[nearest], expected.relative, tolerance)
+        assert_same_detections(found[nearest], expected, 3 * tolerance)  # scores are less steady
     assert not np.array_equal(found.relative, expected.relative) or precision == "float32"
 
 
@@ -243,9 +245,7 @@ def test_foreign_damaged_and_newer_onnx_files_are_refused(engine):
         '<ir_version: 8, opset_import: ["": 18]> g (float[1] images) => (float[1] y) { y = Relu(images) }'
     )
     onnx.save(model, "foreign.onnx")
-    onnx.helper.set_model_props(
-        model, to_metadata(find_model(*TINY).spec) | {"darknet_py_format": "2"}
-    )
+    onnx.helper.set_model_props(model, load(*TINY).spec.metadata() | {"darknet_py_format": "2"})
     onnx.save(model, "newer.onnx")
     Path("damaged.onnx").write_text("<html>")
     for name, cause in {

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import BASE, FIXTURES
 
 from darknet_py import Cfg, Darknet, DarknetError, Problem, check
-from darknet_py.cfg.advice import advise
+from darknet_py.cfg.checks.advice import advise
 from darknet_py.cfg.keys import keys_of
 from darknet_py.cfg.resolve import resolve
 from darknet_py.cfg.summary import summary

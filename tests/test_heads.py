@@ -1,7 +1,5 @@
 """Resize, decode and NMS against what was recorded from the C Darknet."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 import torch
@@ -9,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import FIXTURES, assert_close, cases
 
-from darknet_py import Darknet, Detector
+from darknet_py import Cfg, Darknet, Detector
 from darknet_py.cfg.sections import BoxHead
 from darknet_py.vision.boxes import iou_matrix, to_corners
 from darknet_py.vision.fit import fit
@@ -61,21 +59,17 @@ def assert_finds(found, boxes, scores):
 @cases(FIXTURES / "heads")
 def test_boxes_scores_and_each_nms(path, engine):
     recorded = np.load(path.with_suffix(".npz"))
-    detector = Detector(path, path.with_suffix(".weights"), engine=engine)
     net = Darknet(path, path.with_suffix(".weights"))
     image, threshold = as_image(recorded["source"]), float(recorded["thresh"])
-    beta = net.graph.all(BoxHead)[-1].section.beta_nms
+    last_head = net.graph.all(BoxHead)[-1].index + 1
     for resize in [each for each in ("stretch", "letterbox") if f"{each}_input" in recorded]:
         maps = net(torch.from_numpy(recorded[f"{resize}_input"]))
         for head, each in zip(net.graph.heads, maps, strict=True):
             assert_close(each, recorded[f"{resize}_head{head.index}"], 3e-5)
-        for kind, exponent in {
-            "scores": None,
-            "default": None,
-            "greedynms": 0.6,
-            "diounms": beta,
-        }.items():
-            detector.spec = dataclasses.replace(detector.spec, resize=resize, nms_exponent=exponent)
+        for kind in ("scores", "default", "greedynms", "diounms"):
+            keys = {0: {"letter_box": int(resize == "letterbox")}}
+            keys[last_head] = {"nms_kind": kind.replace("scores", "default")}
+            detector = Detector(Cfg.read(path).with_values(keys), net, engine=engine)
             found = detector(
                 image, threshold, 1 if kind == "scores" else float(recorded["nms_thresh"])
             )

@@ -6,13 +6,13 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from support import BASE, FIXTURES, assert_close, cases
+from support import BASE, FIXTURES, assert_close, cases, load_graph
 
+from darknet_py import Darknet
 from darknet_py.cfg import sections
-from darknet_py.cfg.resolve import load_graph
 from darknet_py.nn.activations import FUNCTIONS
 from darknet_py.nn.deploy import Deployed, fold_batch_norm
-from darknet_py.nn.network import MODULES, Darknet
+from darknet_py.nn.network import MODULES
 
 
 def layer_outputs(net, x):
@@ -48,10 +48,12 @@ def test_sections_and_modules_agree_on_tensors(path):
 
 
 def test_every_section_and_activation_has_arithmetic_and_a_recording():
-    assert set(MODULES) == {kind.name for kind in sections.LAYERS}
+    assert set(MODULES) == {kind.name for kind in sections.LAYER_TYPES}
     assert set(FUNCTIONS) == set(sections.base.Activation.__args__)
     graphs = [load_graph(path) for path in (FIXTURES / "layers").glob("*.cfg")]
-    assert {type(node.section) for graph in graphs for node in graph.nodes} == set(sections.LAYERS)
+    assert {type(node.section) for graph in graphs for node in graph.nodes} == set(
+        sections.LAYER_TYPES
+    )
 
 
 def test_network_is_an_ordinary_module():

@@ -6,14 +6,25 @@ import numpy as np
 import pytest
 import torch
 from seeded_weights import seeded_input, write_weights
-from support import EXTERNAL, FIXTURES, ROOT, assert_close, cases, needs_external, real_models
+from support import (
+    EXTERNAL,
+    FIXTURES,
+    ROOT,
+    assert_close,
+    cases,
+    load_graph,
+    needs_external,
+    real_models,
+)
 
-from darknet_py import Cfg, Classifier, Darknet, DarknetError, Detector, check, zoo
-from darknet_py.cfg.resolve import load_graph, resolve
+from darknet_py import Cfg, Classifier, Darknet, DarknetError, Detector, check
+from darknet_py.cfg.resolve import resolve
 from darknet_py.cfg.sections import Head
 from darknet_py.cfg.summary import bflops
-from darknet_py.nn.network import MODULES
+from darknet_py.models import zoo
+from darknet_py.nn.network import Network
 from darknet_py.vision.boxes import to_corners
+from darknet_py.weights.file import Weights
 
 OFFICIAL = EXTERNAL / "reference/official"
 
@@ -79,17 +90,17 @@ def test_official_cfgs_have_the_recorded_shapes(name, entry):
 
 
 @listed(OFFICIAL / "manifest.json", "cfgs")
-def test_official_cfgs_run_forward(name, entry):
-    """On an empty batch, which takes every layer through torch at full size in no time."""
-    graph = load_graph(EXTERNAL / "cfgs/official" / name)
-    maps = {-1: torch.zeros(0, *graph.net.shape)}
-    for node in graph.nodes:
-        if not isinstance(node.section, Head) and "reorg" not in node.section.name:
-            layer, count = MODULES[node.section.name](node).eval(), 0
-        else:  # these reshape by -1, which an empty batch leaves open
-            layer, count = MODULES[node.section.name](node), 1
-        maps[node.index] = layer(*(torch.zeros(count, *maps[s].shape[1:]) for s in node.sources))
-        assert list(maps[node.index].shape[1:]) == entry["shapes"][node.index]
+def test_official_cfgs_run_forward(name, entry, monkeypatch):
+    """On the meta device, which takes the whole network through torch at full size in no time."""
+    graph, shapes = load_graph(EXTERNAL / "cfgs/official" / name), []
+    monkeypatch.setattr(Network, "set_weights", lambda self, weights: None)
+    with torch.device("meta"):
+        net = Network(graph, Weights({})).eval()
+        for layer in net.layers:
+            layer.register_forward_hook(lambda _, __, output: shapes.append(list(output.shape[1:])))
+        maps = net(torch.zeros(1, *graph.net.shape))
+    assert shapes == entry["shapes"]
+    assert [list(each.shape[1:]) for each in maps] == [shapes[index] for index in graph.outputs]
 
 
 @listed(EXTERNAL / "cfgs/wild/expected.json")

@@ -9,7 +9,7 @@ import pytest
 from support import SCENE
 
 import darknet_py as dk
-from darknet_py import zoo
+from darknet_py.models import fetch, official, zoo
 
 CONTENTS = zoo.bundled("weights/shapes.weights").read_bytes()
 
@@ -51,9 +51,7 @@ def serve(monkeypatch, tmp_path):
 
     def offer(*kinds, port=server.server_port):
         mirrors = tuple(f"http://127.0.0.1:{port}/{kind}/" for kind in kinds)
-        entry = zoo.official.Official(
-            len(CONTENTS), mirrors, hashlib.sha256(CONTENTS).hexdigest(), True
-        )
+        entry = official.Official(len(CONTENTS), mirrors, hashlib.sha256(CONTENTS).hexdigest())
         monkeypatch.setitem(zoo.MODELS, "yolov3", entry)
 
     yield offer
@@ -72,10 +70,10 @@ def test_downloads_once_and_tries_each_mirror(serve, cli):
     assert zoo.cached_path("yolov3").read_bytes() == CONTENTS
 
 
-def test_a_name_brings_its_resize_policy(serve):
+def test_a_name_stands_for_weights_everywhere(serve):
     serve("good")
-    detector = dk.Detector("shapes", "yolov3", engine="torch")
-    assert detector.spec.resize == "letterbox" and detector(SCENE, 0.01).confidence.size
+    assert len(dk.Detector(dk.Darknet("shapes", "yolov3"), engine="torch")(SCENE, 0.01))
+    assert Mirrors.asked == ["good"]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +95,7 @@ def test_a_bad_download_is_explained_and_not_kept(serve, kind, cause):
 
 def test_the_replaced_release_is_recognised(serve, monkeypatch):
     serve("other")
-    monkeypatch.setattr(zoo.fetch, "SUPERSEDED", hashlib.sha256(CONTENTS[:-1] + b"x").hexdigest())
+    monkeypatch.setattr(fetch, "SUPERSEDED", hashlib.sha256(CONTENTS[:-1] + b"x").hexdigest())
     with pytest.raises(dk.DarknetError, match="earlier release"):
         zoo.download("yolov3")
 

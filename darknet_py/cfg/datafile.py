@@ -1,14 +1,15 @@
 """`.data` and `.names` files."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import DarknetError, Problem, report
-from ..files import StrPath, folders_around, locate, read_lines, write_text
+from ..files import COMMENT, StrPath, folders_around, locate, read_lines, write_text
 from .keys import nearest
 from .syntax import Line, line_grammar
 
-DATA_LINE = line_grammar(comment=r"(?<!\S)[#;]")  # a path may hold a #
+DATA_LINE = line_grammar(COMMENT)
 KEYS = [
     "classes", "train", "valid", "names", "labels", "backup", "results", "eval", "difficult",
     "top", "map", "test", "leaves", "saveweights", "savelast", "topk_data",
@@ -24,9 +25,9 @@ class DataFile:
     def read(cls, path: StrPath) -> "DataFile":
         lines: dict[str, Line] = {}
         problems = []
-        for number, text in read_lines(path):
+        for number, text in read_lines(path, comment=COMMENT):
             found = DATA_LINE.parse_string(text)
-            key = found.key.strip()
+            key = found.key.strip().lower()
             if text.startswith("["):
                 hint = "the .data file comes first, then the cfg"
                 raise DarknetError(
@@ -102,9 +103,9 @@ def read_names(path: StrPath, classes: int | None = None, *, spare: bool = False
     """Class names, one per line: exactly `classes` of them, or with `spare` at least as many."""
     lines = dict(read_lines(path))
     names = list(lines.values())
-    if names and (
-        all("=" in name for name in names) or (classes != 1 and names[1:] == [] and "," in names[0])
-    ):
+    settings = any(re.match(r"(?i)(classes|names|labels|train|valid)\s*=", name) for name in names)
+    in_one_line = classes != 1 and len(names) == 1 and "," in names[0]
+    if settings or in_one_line:
         message = "this is not a .names file, which has one class name on each line"
         raise DarknetError(Problem(Path(path), min(lines), message))
     if classes is None or len(names) == classes or (spare and len(names) > classes):

@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Generic, TypeVar, cast
+from typing import Generic, Literal, TypeVar, cast
 
 from ..errors import DarknetError, Problem, Severity
-from .sections import BoxHead, Head, Layer, Net, Route, Shape, Stored
+from .keys import keys_of
+from .sections import BoxHead, Convolutional, Head, Layer, Net, Route, Shape, Stored
 from .syntax import Block, Cfg
 
 L = TypeVar("L", bound=Layer, covariant=True)
 K = TypeVar("K", bound=Layer)
+
+Resize = Literal["stretch", "letterbox", "crop"]  # how an image is fitted to the input
 
 INPUT = -1  # the index under which layer 0 finds the image
 
@@ -76,6 +79,41 @@ class Graph:
         if self.detects:
             return self.all(BoxHead)[-1].section.classes
         return (self.heads or self.nodes)[-1].shape.total
+
+    @property
+    def nms_exponent(self) -> float | None:
+        """Of the distance between centres, which NMS counts against the IoU. None is plain IoU."""
+        if not self.detects:
+            return None
+        last = self.all(BoxHead)[-1].section
+        return {"greedynms": 0.6, "diounms": last.beta_nms}.get(last.nms_kind)
+
+    @property
+    def computation(self) -> list[tuple[object, ...]]:
+        """Equal for two cfgs whose layers do the same with the same weights, at any input size."""
+        sections = [node.section for node in self.nodes]
+        return [
+            (
+                each.name,
+                *(
+                    getattr(each, k.field)
+                    for k in keys_of(type(each)).values()
+                    if not k.rule.training
+                ),
+            )
+            for each in sections
+        ]
+
+    def feeder(self, head: Node[Layer]) -> Node[Convolutional] | None:
+        """The convolution whose filters become this head's channels."""
+        node = head
+        while len(node.sources) == 1 and node.sources[0] != INPUT:
+            node = self.nodes[node.sources[0]]
+            if isinstance(node.section, Convolutional):
+                return node.with_section(node.section)
+            if not node.inputs or node.shape.channels != node.inputs[0].channels:
+                break
+        return None
 
     def origin(self, index: int) -> int:
         """The layer that made this map, looking through routes that only pass it on."""

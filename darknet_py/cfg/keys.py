@@ -107,7 +107,8 @@ def _check_unread(kind: type[Section], block: Block, line: Line) -> None:
             return
         severity: Severity = "error" if name in kind.unbuilt.split() else "training error"
         raise Fault(name, f"{name}={line.value} is not supported", "remove it", severity)
-    if meant := nearest(name, list(keys)):
+    meant = nearest(name, list(keys))
+    if meant and not block.find(meant):  # beside the real key, a near miss changes nothing
         message = f"[{kind.name}] has no key {name}"
         raise Fault(name, message, f"did you mean {meant}?", _severity(keys[meant]))
     raise Fault(name, f"[{kind.name}] has no key {name}, so it is ignored", severity="warning")
@@ -136,8 +137,8 @@ def _read_value(line: Line, key: Key, path: Path | None, remarks: list[Fault]) -
 
     if get_origin(key.type) is Literal:
         choices = list(get_args(key.type))
-        if line.value in choices:
-            return line.value
+        if line.value.lower() in choices:
+            return line.value.lower()
         meant = misspelt(line.value, choices)
         raise fault(
             "is unknown", f"did you mean {meant}?" if meant else f"use {', '.join(choices)}"

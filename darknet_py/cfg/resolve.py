@@ -4,20 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 from .. import limits
-from ..errors import DarknetError, Problem, Severity, report
-from ..files import StrPath
-from .agreement import disagreements, explain_route
+from ..errors import DarknetError, Problem
+from .checks.agreement import disagreements, explain_route
 from .graph import INPUT, Graph, Node
 from .keys import keys_of, misspelt, read_section
 from .sections import BY_NAME, RECURRENT, Empty, Fault, Layer, Net, Route, Shape
 from .syntax import Block, Cfg
-
-
-def load_graph(cfg: Cfg | StrPath, *also_fatal: Severity) -> Graph:
-    """The graph of a sound cfg. Raises all its errors at once, and logs its warnings."""
-    graph = resolve(cfg if isinstance(cfg, Cfg) else Cfg.read(cfg))
-    report(graph.problems, *also_fatal)
-    return graph
 
 
 def resolve(cfg: Cfg) -> Graph:

@@ -26,7 +26,9 @@ def line_grammar(comment: str) -> pp.ParserElement:
     return (remark | header | setting | stray).parse_with_tabs()
 
 
-CFG_LINE = line_grammar(comment=r"#|＃|(?<!\S)(?:;|//)|;\s*$")
+CFG_COMMENT = r"#|＃|(?<!\S)(?:;|//)|;\s*$"
+CFG_LINE = line_grammar(CFG_COMMENT)
+CAPITALS = {word.lower(): word for word in ("Gaussian_yolo", "B1", "B2", "workspace_size_limit_MB")}
 
 
 class Line(NamedTuple):
@@ -37,6 +39,7 @@ class Line(NamedTuple):
     key: str | None = None
     value: str = ""
     span: tuple[int, int] = (0, 0)  # where the value stands in the line
+    other_case: bool = False  # the section or key is not in the letter case that Darknet needs
 
 
 @lru_cache(maxsize=4096)  # most lines of a cfg stand in it many times
@@ -49,10 +52,18 @@ def _parse_line(text: str) -> Line | None:
     if "key" in found:
         span = indent + found.locn_start, indent + found.locn_end
         key = "".join(_plain(found.key).split())
-        return Line(0, key=key, value=_plain(body[slice(*span)]), span=span)
+        return Line(0, None, _spelt(key), _plain(body[slice(*span)]), span, key != _spelt(key))
     if "stray" in found:
         return Line(0, value=_plain(found.stray))
-    return Line(0, section=_plain(found.section)) if body[indent:].startswith("[") else None
+    if not body[indent:].startswith("["):
+        return None
+    name = _plain(found.section)
+    return Line(0, section=_spelt(name), other_case=name != _spelt(name))
+
+
+def _spelt(word: str) -> str:
+    """A section's name or a key, in Darknet's letter case."""
+    return CAPITALS.get(word.lower(), word.lower())
 
 
 def _plain(text: str) -> str:
@@ -69,34 +80,37 @@ class Block:
     lines: list[Line] = field(default_factory=list)
 
     def find(self, key: str | None) -> Line | None:
-        """The line that sets `key`. As in Darknet, the first one counts."""
-        return next((line for line in self.lines if key and line.key == key and line.value), None)
+        """The line that sets `key`. Of several, the first that Darknet would read counts."""
+        setting = (line for line in self.lines if key and line.key == key and line.value)
+        return min(setting, key=lambda line: line.other_case, default=None)
 
     def line_of(self, key: str | None) -> int:
         found = self.find(key)
         return found.number if found else self.line
 
     def values(self) -> dict[str, str]:
-        values: dict[str, str] = {}
-        for line in self.lines:
-            if line.key and line.value:
-                values.setdefault(line.key, line.value)
-        return values
+        return {
+            line.key: line.value for line in self.lines if line.key and line is self.find(line.key)
+        }
 
 
 @dataclass(frozen=True)
 class Cfg:
-    """A cfg file as it was written. `str(cfg)` gives its text back."""
+    """A cfg file as it was written. `str(cfg)` gives its text back.
+
+    >>> Cfg.read("my.cfg").with_values({0: {"width": 608}}).write("wider.cfg")
+    """
 
     text: str = field(repr=False)
     path: Path | None = None
     encoding: str = "utf-8"
+    edited: bool = field(default=False, compare=False)  # it is no longer the file at `path`
 
     @classmethod
     def read(cls, path: StrPath) -> "Cfg":
         if Path(path).suffix in (".weights", ".data"):
             raise DarknetError(Problem(Path(path), None, "expected a cfg here", ORDER))
-        text, encoding = read_text(path)
+        text, encoding = read_text(path, comment=CFG_COMMENT)
         return cls(text, Path(path), encoding)
 
     def write(self, path: StrPath) -> None:
@@ -141,10 +155,11 @@ class Cfg:
             for key, value in values.items():
                 if key not in present:
                     rows[last - 1] = self._ended(rows[last - 1]) + self._ended(f"{key}={value}")
-        return replace(self, text="".join(rows))
+        return replace(self, text="".join(rows), edited=True)
 
     def with_appended(self, text: str) -> "Cfg":
-        return replace(self, text=self._ended(self.text) + text.replace("\n", self._newline))
+        longer = self._ended(self.text) + text.replace("\n", self._newline)
+        return replace(self, text=longer, edited=True)
 
     @property
     def _newline(self) -> str:

@@ -7,23 +7,19 @@ from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
-from ..errors import describe
-from ..files import protect_inputs, write_text
+from ..errors import DarknetError, UsageError, describe, refuse_unused
+from ..files import write_text
 
 
-def _split_model(args: Namespace, *, sources: bool) -> tuple[list[str], list[str]]:
-    """MODEL is one word or two; any sources follow it."""
-    from .. import zoo
+def _split_model(words: list[str]) -> tuple[list[str], list[str]]:
+    """MODEL is one word or two, and the sources follow it."""
+    from ..models import zoo
 
-    first, *rest = args.words
-    named = first == "shapes" or first in zoo.MODELS or first.lower().endswith(".onnx")
-    count = 1 if named and not (rest and rest[0].endswith(".weights")) else 2
-    model, others = args.words[:count], args.words[count:]
-    if sources and not others:
-        args.usage_error("give a model (CFG WEIGHTS, a name or an .onnx file), then a source")
-    if others and not sources:
-        args.usage_error(f"unexpected argument {others[0]}")
-    return model, others
+    whole = zoo.is_model_name(words[0]) or words[0].lower().endswith(".onnx")
+    count = 1 if whole and not any(map(zoo.means_weights, words[1:2])) else 2
+    if not words[count:]:
+        raise UsageError("give a model (CFG WEIGHTS, a name or an .onnx file), then a source")
+    return words[:count], words[count:]
 
 
 def _engine_options(args: Namespace) -> dict[str, Any]:
@@ -32,49 +28,51 @@ def _engine_options(args: Namespace) -> dict[str, Any]:
 
 
 def _own_options(args: Namespace) -> dict[str, Any]:
-    return {key: value for key, value in vars(args).items() if key not in ("run", "usage_error")}
+    return {key: value for key, value in vars(args).items() if key != "run"}
 
 
 def detect(args: Namespace) -> int:
+    from ..outputs import Outputs
     from ..predict import Detector
     from ..vision.sources import count_frames, expand
-    from . import outputs
+    from . import sinks
 
-    model, sources = _split_model(args, sources=True)
+    model, sources = _split_model(args.words)
     items = list(expand(sources))
-    protect_inputs([args.json], [*model, *sources, args.names, *outputs.files_of(items)])
+    outputs = Outputs([*model, *sources, args.names, *sinks.files_of(items)], args.overwrite)
     with ExitStack() as stack:
-        sinks = [outputs.printer()]
+        chosen = [sinks.printer()]
         if args.json:
-            sinks.append(stack.enter_context(outputs.json_file(args.json)))
+            chosen.append(stack.enter_context(sinks.json_file(outputs, args.json)))
         if args.out:
-            sinks.append(stack.enter_context(outputs.folder(Path(args.out), items)))
+            chosen.append(stack.enter_context(sinks.folder(outputs, Path(args.out), items)))
         if args.show:
-            sinks.append(stack.enter_context(outputs.window()))
-        if len(sinks) == 1 and len(items) == 1 and os.path.isfile(sources[0]):
-            sinks.append(outputs.predictions_jpg())
+            chosen.append(stack.enter_context(sinks.window()))
+        if len(chosen) == 1 and len(items) == 1 and os.path.isfile(sources[0]):
+            chosen.append(sinks.predictions_jpg(args.overwrite))
         total = count_frames(items)
         detector = Detector(*model, **_engine_options(args), expected_images=total)
-        return outputs.pump(detector, items, total, sinks, args.threshold, args.nms)
+        return sinks.pump(detector, items, total, chosen, args.threshold, args.nms)
 
 
 def classify(args: Namespace) -> int:
+    from ..outputs import Outputs
     from ..predict import Classifier
     from ..vision.results import writing_json_list
     from ..vision.sources import count_frames, expand
-    from .outputs import Failures, files_of
+    from .sinks import Failures, files_of
 
-    model, sources = _split_model(args, sources=True)
+    model, sources = _split_model(args.words)
     items, failures = list(expand(sources)), Failures()
-    protect_inputs([args.json], [*model, *sources, args.names, *files_of(items)])
+    if args.json:
+        inputs = [*model, *sources, args.names, *files_of(items)]
+        Outputs(inputs, args.overwrite).claim_report(args.json)
     classifier = Classifier(*model, **_engine_options(args), expected_images=count_frames(items))
-    with writing_json_list(args.json) if args.json else nullcontext() as append:
+    json_list = writing_json_list(args.json) if args.json else nullcontext()
+    with json_list as append, failures.until_stopped():
         for _, result in classifier.stream(items, args.top, on_error=failures):
-            rows = list(
-                zip(
-                    result.class_id.tolist(), result.names, result.probability.tolist(), strict=True
-                )
-            )
+            columns = result.class_id.tolist(), result.names, result.probability.tolist()
+            rows = list(zip(*columns, strict=True))
             print(result.origin, *(f"  {name}: {p:.1%}" for _, name, p in rows), sep="\n")
             top = [{"class_id": i, "name": name, "probability": round(p, 6)} for i, name, p in rows]
             if append:
@@ -83,38 +81,36 @@ def classify(args: Namespace) -> int:
 
 
 def evaluate(args: Namespace) -> None:
-    from ..predict import Classifier, Detector, WrongKind
-    from ..vision.results import protect_from_json
+    from ..evaluation.evaluate import evaluate
+    from ..outputs import Outputs
+    from ..predict import Detector, predictor_for
     from . import reports
 
-    model, _ = _split_model(args, sources=False)
-    protect_inputs([args.json], [*model, args.data, args.coco, args.names])
-    protect_from_json(args.json)
-    try:
-        detector = Detector(*model, **_engine_options(args))
-    except WrongKind:
-        text, figures = reports.accuracy(args.data, Classifier(*model, **_engine_options(args)))
+    protocol = {"iou": args.iou, "points": args.points, "threshold": args.threshold}
+    if args.coco:
+        refuse_unused("with --coco, which has its own", **protocol)
+    if args.json:
+        inputs = [args.cfg, args.weights, args.data, args.coco, args.names]
+        Outputs(inputs, args.overwrite).claim_report(args.json)
+    predictor = predictor_for(args.cfg, args.weights, **_engine_options(args))
+    if args.coco and isinstance(predictor, Detector):
+        text, figures = reports.coco(args.data, predictor, args.coco)
     else:
-        text, figures = (
-            reports.coco(args.data, detector, args.coco)
-            if args.coco
-            else reports.darknet(args.data, detector, args.iou, args.points, args.threshold)
-        )
+        refuse_unused("on a classifier", coco=args.coco)
+        text, figures = reports.of(evaluate(args.data, predictor, **protocol))
     print(text)
     if args.json:
         write_text(args.json, json.dumps(figures, indent=1, ensure_ascii=False) + "\n")
 
 
 def export(args: Namespace) -> None:
-    from ..engines.export import export
+    from ..exporting import export
 
-    model, _ = _split_model(args, sources=False)
-    options = {key: value for key, value in _own_options(args).items() if key != "words"}
-    print(f"wrote {export(*model, **options)}, and checked it against torch")
+    print(f"wrote {export(**_own_options(args))}, and checked it against torch")
 
 
 def download(args: Namespace) -> None:
-    from .. import zoo
+    from ..models import zoo
 
     for name in args.names:
         print(zoo.download(name.removesuffix(".weights"), recheck=True))
@@ -124,21 +120,21 @@ def download(args: Namespace) -> None:
 
 
 def summary(args: Namespace) -> None:
-    from ..cfg.resolve import load_graph
     from ..cfg.summary import summary
-    from ..zoo import bundled_cfg
+    from ..models.model import Model
 
-    print(summary(load_graph(bundled_cfg(args.cfg))))
+    print(summary(Model.of(args.cfg).checked().graph))
 
 
 def check(args: Namespace) -> None:
     from ..checking import check
-    from ..errors import DarknetError
 
     problems = tuple(check(**_own_options(args)))
     if any(problem.severity != "warning" for problem in problems):
         raise DarknetError(*problems)
-    print(describe(problems) + "\n" * bool(problems) + f"{args.cfg}: no errors")
+    if problems:
+        print(describe(problems))
+    print(f"{args.cfg}: no errors")
 
 
 def edit(args: Namespace) -> None:
@@ -150,17 +146,13 @@ def edit(args: Namespace) -> None:
 def transfer(args: Namespace) -> None:
     from ..editing.transfer import transfer
 
-    print(f"{transfer(**_own_options(args))}\nwrote {args.out}")
+    print(transfer(**_own_options(args)))
 
 
 def partial(args: Namespace) -> None:
-    from ..cfg.resolve import load_graph
-    from ..weights.file import write_partial
-    from ..zoo import bundled_cfg, named_weights
+    from ..editing.transfer import write_partial
 
-    graph, weights = load_graph(bundled_cfg(args.cfg)), named_weights(args.weights)
-    protect_inputs([args.out], [args.cfg, weights])
-    write_partial(weights, graph, args.out, args.layers)
+    write_partial(**_own_options(args))
     print(f"wrote layers 0 to {args.layers - 1} to {args.out}")
 
 
@@ -169,7 +161,10 @@ def train(args: Namespace) -> None:
     if options.pop("preview"):
         from ..training.preview import preview
 
-        print(*preview(args.data, args.cfg, args.out or "runs/preview", seed=args.seed), sep="\n")
+        hardware = {key: options[key] != "auto" for key in ("device", "precision")}
+        refuse_unused("with --preview", resume=args.resume, old_cfg=args.old_cfg, **hardware)
+        out, seed = args.out or "runs/preview", args.seed or 0
+        print(*preview(args.data, args.cfg, out, seed=seed, overwrite=args.overwrite), sep="\n")
         return
     from ..training.train import train
 

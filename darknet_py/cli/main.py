@@ -4,18 +4,45 @@ import gc
 import io
 import logging
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import redirect_stdout
+from typing import Any, TextIO
 
-from ..errors import DarknetError, log
-from . import darknet_parser, parser
+from ..errors import DarknetError, UsageError, explaining_memory, log, printable
+from ..workers import handling_interrupts
+from . import parser
+from .darknet import parser as darknet_parser
 
 
 class _AboveTheBar(logging.Handler):
+    """It gives each warning once, though a file may be read several times."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.warned: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        bars = sys.modules.get("tqdm")
-        (bars.tqdm.write if bars else print)(record.getMessage(), file=sys.stderr)
+        message, bars = printable(record.getMessage()), sys.modules.get("tqdm")
+        if message not in self.warned:
+            (bars.tqdm.write if bars else print)(message, file=sys.stderr)
+        if record.levelno == logging.WARNING:
+            self.warned.add(message)
+
+
+class _Printable:
+    """Standard output, on which a name or a path cannot send commands to the terminal."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+
+    def write(self, text: str) -> int:
+        return self.stream.write(printable(text))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
 
 
 def run() -> None:
@@ -31,17 +58,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     _set_up_output()
     args = (darknet_parser if darknet_parser.recognises(words) else parser).parse(words)
     try:
-        status = args.run(args) or 0
+        # SIGTERM acts as Ctrl-C does, so that drafts are removed and what is done is kept.
+        interruptible = handling_interrupts(signal.default_int_handler)
+        stdout: Any = _Printable(sys.stdout)
+        with interruptible, explaining_memory(), redirect_stdout(stdout):
+            status = args.run(args) or 0
         sys.stdout.flush()
     except DarknetError as error:
         print(error, file=sys.stderr)
-        return 1
+        return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130
-    except MemoryError:
-        print("error: out of memory", file=sys.stderr)
-        return 1
     except OSError as error:  # files have their own messages, so this is as a rule stdout
         if not isinstance(error, BrokenPipeError):
             print(f"error: {error}", file=sys.stderr)

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import __version__
+from ..engines.table import ENGINES, PRECISIONS
 from . import commands
 
 MODEL = "CFG WEIGHTS, or one word: shapes, an official name such as yolov4-tiny, or an .onnx file"
+OVERWRITE = "also replace files that darknet-py did not write, or that have changed since"
 EPILOG = "Darknet's own command lines work too: detector, classifier, partial and detect."
 
 
@@ -28,8 +30,8 @@ def _model_options(add: Callable[..., Any], *, engine: bool = True) -> None:
     add("--names", metavar="F", help="class names; by default, the .names file beside the model")
     add("--letterbox", action=BooleanOptionalAction, help="pad instead of stretching, or not")
     if engine:
-        add("--engine", default="auto", choices=["auto", "torch", "openvino", "onnxruntime"])
-        add("--precision", default="float32", choices=["float32", "bfloat16", "float16", "int8"])
+        add("--engine", default="auto", choices=["auto", *ENGINES])
+        add("--precision", default="float32", choices=PRECISIONS)
         add("--calibration", metavar="IMAGES", help="a folder or list, for int8")
         add("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
 
@@ -53,16 +55,18 @@ def _add_running(command: Callable[..., Callable[..., Any]]) -> None:
 
     add = command("eval", commands.evaluate, "measure mAP, or a classifier's accuracy")
     add("data", metavar="DATA", help="a .data file; its valid list is scored")
-    add("words", nargs="+", metavar="MODEL", help=MODEL)
+    add("cfg", metavar="MODEL", help=MODEL)
+    add("weights", nargs="?", metavar="WEIGHTS")
     add("--coco", metavar="INSTANCES", help="give COCO's figures, against this annotation file")
     add("--json", metavar="F", help="write the figures as JSON too")
-    add("--iou", type=fraction, default=0.5, metavar="T", help="overlap that makes a hit (0.5)")
-    add("--points", type=int, default=0, metavar="N", help="recall points; 0 is the exact area")
-    add("--threshold", type=fraction, default=0.25, metavar="T", help="for precision and recall")
+    add("--iou", type=fraction, metavar="T", help="overlap that makes a hit (0.5)")
+    add("--points", type=int, metavar="N", help="recall points; 0 is the exact area")
+    add("--threshold", type=fraction, metavar="T", help="for precision and recall (0.25)")
     _model_options(add)
 
     add = command("export", commands.export, "write a model as ONNX, decode included")
-    add("words", nargs="+", metavar="MODEL", help="CFG WEIGHTS, or a model's name")
+    add("cfg", metavar="MODEL", help="CFG WEIGHTS, or a model's name")
+    add("weights", nargs="?", metavar="WEIGHTS")
     add("-o", "--out", required=True, metavar="F.onnx")
     add("--dynamic-batch", action="store_true", help="accept any number of images")
     add("--dynamic-size", action="store_true", help="accept any size that the network does")
@@ -114,11 +118,11 @@ def _add_editing(command: Callable[..., Callable[..., Any]]) -> None:
         metavar="DATA|N",
         help="set max_batches, steps and burn_in for a dataset, or for N iterations",
     )
-    add("--seed", type=natural, default=0, metavar="N")
+    add("--seed", type=natural, metavar="N")
 
     add = command("transfer", commands.transfer, "carry weights across an edit made by hand")
     add("old_cfg", metavar="OLD.cfg")
-    add("old_weights", metavar="OLD.weights")
+    add("old_weights", nargs="?", metavar="OLD.weights")
     add("new_cfg", metavar="NEW.cfg")
     add("-o", "--out", required=True, metavar="NEW.weights")
     add("--old-names", metavar="F")
@@ -140,7 +144,7 @@ def _add_training(command: Callable[..., Callable[..., Any]]) -> None:
     add("weights", nargs="?", metavar="WEIGHTS", help="whole weights or a backbone to start from")
     add("--out", metavar="DIR", help="by default, a new folder under runs/")
     add("--resume", action="store_true", help="continue the run in --out, or the latest")
-    add("--seed", type=natural, default=0, metavar="N")
+    add("--seed", type=natural, metavar="N")
     add("--old-cfg", metavar="CFG", help="the cfg that WEIGHTS belong to, if it was edited since")
     add("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
     add("--precision", default="auto", choices=["auto", "float32", "bfloat16"])
@@ -148,7 +152,7 @@ def _add_training(command: Callable[..., Callable[..., Any]]) -> None:
 
     add = command("convert", commands.convert, "turn VOC, COCO or box lists into Darknet's layout")
     add("source", metavar="SOURCE", help="a folder of VOC XML, a COCO .json, or a list of boxes")
-    add("-o", "--out", required=True, metavar="DIR", help="a new folder")
+    add("-o", "--out", required=True, metavar="DIR")
     add("--images", metavar="DIR", help="where the images are, if not near the annotations")
     add("--names", metavar="F", help="the classes, in the order wanted")
     add("--valid", type=fraction, default=0.2, metavar="SHARE", help="held out to validate (0.2)")
@@ -172,7 +176,9 @@ def parse(words: list[str]) -> Namespace:
         name: str, run: Callable[[Namespace], int | None], about: str
     ) -> Callable[..., Any]:
         own = parsers.add_parser(name, help=about, description=about, allow_abbrev=False)
-        own.set_defaults(run=run, usage_error=own.error)
+        own.set_defaults(run=run)
+        if name not in ("download", "summary", "check"):
+            own.add_argument("--overwrite", action="store_true", help=OVERWRITE)
         return own.add_argument
 
     for add_group in (_add_running, _add_editing, _add_training):

@@ -1,16 +1,18 @@
 """Builds a dataset in Darknet's layout from other tools' annotations. The source is only read."""
 
-import os
 import shutil
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
-from ..cfg.datafile import read_names, write_names
+from ..cfg.datafile import write_names
 from ..errors import DarknetError, Problem, report
-from ..files import StrPath, UniqueStems, blaming, write_text
+from ..files import StrPath, UniqueStems, write_text
+from ..models.names import Classes, Names
+from ..outputs import Outputs, Writer
 from ..vision.boxes import to_centres
 from ..vision.headers import image_size
 from .finder import ImageFinder
@@ -30,20 +32,21 @@ def convert(
     out: StrPath,
     *,
     images: StrPath | None = None,
-    names: StrPath | None = None,
+    names: Names = None,
     valid: float = 0.2,
     seed: int = 0,
+    overwrite: bool = False,
 ) -> Converted:
-    """`source` is a folder of VOC XML, a COCO .json or a list. `valid` is the share held out."""
+    """`source` is a folder of VOC XML, a COCO .json or a list. `valid` is the share held out.
+
+    >>> convert("VOC/Annotations", "dataset", names=["cat", "dog"]).data
+    """
     source, out = Path(source), Path(out)
     if not 0 <= valid <= 1:
         raise DarknetError(f"the share of validation images must be 0 to 1, not {valid}")
-    with blaming(out, "write"):
-        if out.exists() and any(out.iterdir()):
-            raise DarknetError(Problem(out, None, "this folder is not empty", "choose a new one"))
     problems: list[Problem] = []
     entries, found_names = _read(source, problems)
-    class_names = read_names(names) if names else found_names
+    class_names = Classes.given(names, None).labels if names else found_names
     finder = ImageFinder(source, Path(images) if images else None)
     labelled: dict[Path, list[list[float]]] = {}
     for entry in tqdm(entries, "checking", leave=False, unit="image", disable=None):
@@ -59,12 +62,13 @@ def convert(
         problems.append(Problem(source, None, "found no boxes in it", hint))
     report(problems)
 
+    files: dict[Path, Writer] = {}
     listed, stems = [], UniqueStems()
     for image, rows in labelled.items():
         stem = stems.take(image.stem)
         listed.append(f"images/{stem}{image.suffix}")
-        write_labels(out / f"images/{stem}.txt", rows)
-        _link_or_copy(image, out / listed[-1])
+        files[out / f"images/{stem}.txt"] = partial(write_labels, rows=rows)
+        files[out / listed[-1]] = partial(shutil.copyfile, image)
     held = set(
         np.random.default_rng(seed).permutation(len(listed))[: round(valid * len(listed))].tolist()
     )
@@ -73,10 +77,15 @@ def convert(
         if lines := [
             f"{name}\n" for n, name in enumerate(listed) if (n in held) == (split == "valid")
         ]:
-            write_text(out / f"{split}.txt", "".join(lines))
+            files[out / f"{split}.txt"] = partial(write_text, text="".join(lines))
             keys.append(f"{split} = {split}.txt")
-    write_names(out / "obj.names", class_names)
-    write_text(out / "obj.data", "".join(f"{key}\n" for key in keys))
+    files[out / "obj.names"] = partial(write_names, names=class_names)
+    files[out / "obj.data"] = partial(write_text, text="".join(f"{key}\n" for key in keys))
+    outputs = Outputs([source, *labelled], overwrite)
+    outputs.claim(*files)
+    for path, write in files.items():
+        with outputs.writing(path) as draft:
+            write(draft)
     return Converted(out / "obj.data", len(listed), sum(map(len, labelled.values())), class_names)
 
 
@@ -125,11 +134,3 @@ def _rows(
             message = f"left out a {label} box of {image.name} that has no area inside the image"
             problems.append(Problem(entry.file, entry.line, message, severity="warning"))
     return rows
-
-
-def _link_or_copy(image: Path, target: Path) -> None:
-    with blaming(target, "write"):
-        try:
-            os.link(image.resolve(), target)
-        except OSError:  # another disk, or one without hard links
-            shutil.copyfile(image, target)

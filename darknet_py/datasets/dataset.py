@@ -1,5 +1,7 @@
 """The images of one list with their labels, all read and checked."""
 
+import hashlib
+import os
 import re
 from array import array
 from collections.abc import Callable, Iterator
@@ -29,6 +31,13 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.images)
+
+    def fingerprint(self) -> str:
+        """It changes with the images or the labels, and not when their folder is moved."""
+        digest = hashlib.sha256(self.rows.tobytes() + self.starts.tobytes())
+        for image in self.images:
+            digest.update(os.fsencode(f"{os.path.basename(image)} {os.path.getsize(image)}"))
+        return digest.hexdigest()
 
     def labels(self, index: int) -> Floats:
         return self.rows[self.starts[index] : self.starts[index + 1]]

@@ -34,7 +34,7 @@ def read_image_labels(image: str, classes: int) -> list[Row]:
 
 def read_labels(path: str, classes: int) -> list[Row]:
     rows, problems = [], []
-    for number, line in read_lines(path):
+    for number, line in read_lines(path, comment="#"):
         if text := line.partition("#")[0].strip():
             try:
                 rows.append(_parse(text, classes))

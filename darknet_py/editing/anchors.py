@@ -1,5 +1,6 @@
 """Fits a cfg's anchors to a dataset, and shows the result."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,25 +12,27 @@ from ..cfg.syntax import Cfg
 from ..datasets.anchors import Coverage, box_sizes, fit_anchors
 from ..datasets.dataset import load_boxes
 from ..files import StrPath
+from ..outputs import Writer
 from ..vision.boxes import Floats
 
 
-def with_fitted_anchors(cfg: Cfg, data: StrPath, seed: int, picture: Path) -> tuple[Cfg, str]:
+def with_fitted_anchors(cfg: Cfg, data: StrPath, seed: int) -> tuple[Cfg, str, Writer]:
+    """The new cfg, a report, and a function that draws the boxes and anchors in a file."""
     graph, file = resolve(cfg), DataFile.read(data)
     before = [anchor for head in yolo_heads(graph) for anchor in head.section.own_anchors]
     dataset = load_boxes(file, "train", file.count("classes") or graph.classes)
     sizes = box_sizes(dataset, graph.net.shape.size, graph.net.letter_box)
     after = fit_anchors(sizes, len(before), seed)
-    _draw(picture, sizes, np.array(before), np.array(after))
+    draw = partial(_draw, sizes, np.array(before), np.array(after))
     report = (
-        f"anchors, fitted to {len(sizes):,} boxes and drawn in {picture}\n"
+        f"anchors, fitted to {len(sizes):,} boxes\n"
         f"  before: {Coverage.of(sizes, before)}\n"
         f"  after:  {Coverage.of(sizes, after)}"
     )
-    return with_anchors(cfg, after), report
+    return with_anchors(cfg, after), report, draw
 
 
-def _draw(path: Path, sizes: Floats, before: Floats, after: Floats) -> None:
+def _draw(sizes: Floats, before: Floats, after: Floats, path: Path) -> None:
     from ..vision import plot  # no other edit needs OpenCV
     from ..vision.images import write_image
 

@@ -1,35 +1,30 @@
 """Works out the classes of an edited model from the options that bear on them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ..cfg.keys import nearest
 from ..errors import DarknetError, Problem
-from ..weights.transfer import former_classes
+from ..models.names import Classes, Names, former_classes
 
 
-class Classes(NamedTuple):
-    names: list[str] | None
-    former: list[int]  # each class's old number, or -1
-
-    @classmethod
-    def unchanged(cls, names: list[str] | None, count: int) -> "Classes":
-        return cls(names, list(range(count)))
-
-    def replaced(self, names: list[str] | None, count: int | None) -> "Classes":
-        if names is not None and count not in (None, len(names)):
-            raise DarknetError(f"got {len(names)} names for {count} classes")
-        if names is None and count in (None, len(self.former)):
-            return self
-        count = len(names) if names is not None else count or 0
-        if not 0 < count <= 1_000_000:
-            raise DarknetError(f"a model needs 1 to 1,000,000 classes, not {count}")
-        return Classes(names, former_classes(self.names, names, len(self.former), count))
-
-    def cut_to(self, keep: Sequence[str]) -> "Classes":
-        names = self.names or [str(number) for number in range(len(self.former))]
-        chosen = list(dict.fromkeys(_number(str(name), names) for name in keep))
-        return Classes([names[each] for each in chosen], [self.former[each] for each in chosen])
+def edited_classes(
+    old: Classes, names: Names, total: int | None, keep: Sequence[str]
+) -> tuple[Classes, list[int]]:
+    """The new classes, and the old number of each, or -1."""
+    new = old
+    if names is not None:
+        new = Classes.given(names, total)
+    elif total is not None and total != old.total:
+        new = Classes(total)
+    if not 0 < new.total <= 1_000_000:
+        raise DarknetError(f"a model needs 1 to 1,000,000 classes, not {new.total}")
+    former = former_classes(old, new)
+    if not keep:
+        return new, former
+    labels = new.labels
+    chosen = list(dict.fromkeys(_number(str(name), labels) for name in keep))
+    kept = new._replace(total=len(chosen), names=[labels[each] for each in chosen])
+    return kept, [former[each] for each in chosen]
 
 
 def _number(name: str, names: list[str]) -> int:

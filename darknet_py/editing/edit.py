@@ -2,64 +2,73 @@
 
 import difflib
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from .. import zoo
 from ..cfg import edit as edits
-from ..cfg.datafile import DataFile, read_names, write_names
+from ..cfg.datafile import DataFile, write_names
 from ..cfg.edit.settings import usual_iterations
 from ..cfg.graph import Graph
 from ..cfg.resolve import resolve
-from ..cfg.syntax import Cfg
 from ..datasets.dataset import image_list
-from ..errors import DarknetError, Problem, log
-from ..files import StrPath, protect_inputs
-from ..model import names_file
-from ..weights.file import read_header, read_weights, write_weights
-from ..weights.transfer import carry
+from ..errors import DarknetError, Problem, refuse_unused
+from ..files import StrPath
+from ..models import zoo
+from ..models.model import AnyCfg, AnyWeights, Model
+from ..models.names import Classes, Names, guessed, names_in
+from ..outputs import Outputs, Writer, is_ours
+from ..weights.diagnosis import whole_layers
+from ..weights.file import read_header, write_weights
 from .anchors import with_fitted_anchors
-from .classes import Classes
+from .carry.tensors import carry
+from .classes import edited_classes
 
 
 def edit(
-    cfg: StrPath,
+    cfg: AnyCfg,
     out: StrPath,
     *,
-    weights: StrPath | None = None,
+    weights: AnyWeights = None,
     classes: int | None = None,
-    names: StrPath | None = None,
-    old_names: StrPath | None = None,
+    names: Names = None,
+    old_names: Names = None,
     keep: Sequence[str] = (),
     add_head: int | Sequence[int] = (),
     anchors_per_head: int | None = None,
     fit_anchors: StrPath | None = None,
     size: tuple[int, int] | None = None,
     schedule: StrPath | int | None = None,
-    seed: int = 0,
+    seed: int | None = None,
+    overwrite: bool = False,
 ) -> str:
     """Write the edited cfg to `out`, and its weights and names beside it. Returns a report.
 
     `fit_anchors` is a .data file. `schedule` is a .data file or a number of iterations.
-    """
-    out, old = Path(out), resolve(Cfg.read(zoo.bundled_cfg(cfg)))
-    if weights or not (classes or names):  # setting the classes may be the very repair it needs
-        old.require_sound()
-    source = zoo.named_weights(weights) if weights else None
-    trained = read_weights(source, old) if source else None
-    new_list = zoo.bundled_names(names) if names else None
-    old_list = zoo.bundled_names(old_names) if old_names else None
-    if not old_list and (source or keep):
-        old_list = _present_names(old, source, needed=bool(names or keep))
 
-    chosen = Classes.unchanged(read_names(old_list, old.classes) if old_list else None, old.classes)
-    chosen = chosen.replaced(read_names(new_list) if new_list else None, classes)
-    chosen = chosen.cut_to(keep.split(",") if isinstance(keep, str) else keep) if keep else chosen
-    count = len(chosen.former)
-    _require_room(out, source, chosen, [old.cfg.path, source, new_list, old_list])
+    >>> print(edit("my.cfg", "pets.cfg", weights="my.weights", keep=["cat", "dog"], add_head=4))
+    """
+    out = Path(out)
+    if out.suffix != ".cfg":
+        raise DarknetError(Problem(out, None, "the new cfg's name must end in .cfg"))
+    model = Model.of(cfg, weights, old_names)
+    old = model.graph
+    if model.weights or not (classes or names):  # setting the classes may be the repair it needs
+        old.require_sound()
+    if not (model.weights or fit_anchors):
+        refuse_unused("without --weights or --fit-anchors", seed=seed)
+    trained = model.read_weights()
+
+    old_classes = model.classes if model.weights or keep or old_names else Classes(old.classes)
+    if old.classes == 80 and not old_classes.names and (keep or (names and model.weights)):
+        old_classes = guessed(zoo.bundled("data/coco.names"), 80)
+    keep = keep.split(",") if isinstance(keep, str) else keep
+    new_classes, former = edited_classes(old_classes, names, classes, keep)
 
     new, report = old.cfg, []
+    files: dict[Path, Writer | None] = {}
     if classes or names or keep:
-        new = edits.with_classes(new, count, chosen.former)
+        new = edits.with_classes(new, new_classes.total, former)
     if size:
         new = edits.with_size(new, *size)
     for stride in [add_head] if isinstance(add_head, int) else add_head:
@@ -70,58 +79,51 @@ def edit(
         new = edits.with_schedule(new, schedule)
     elif schedule:
         images = len(image_list(DataFile.read(schedule), "train"))
-        new = edits.with_schedule(new, usual_iterations(count, images))
+        new = edits.with_schedule(new, usual_iterations(new_classes.total, images))
     if fit_anchors:
-        new, fitted = with_fitted_anchors(
-            new, fit_anchors, seed, out.with_name(f"{out.stem}_anchors.png")
-        )
+        new, fitted, draw = with_fitted_anchors(new, fit_anchors, seed or 0)
+        files[out.with_name(f"{out.stem}_anchors.png")] = draw
         report.append(fitted)
 
-    graph, written = resolve(new).require_sound(), [out]
-    if trained:
-        moved = carry(
-            old, trained, graph, chosen.former, {n.index: n.index for n in old.nodes}, seed
+    graph = resolve(new).require_sound()
+    files[out] = new.write
+    files |= _names_beside(out, new_classes)
+    if model.weights:
+        same_layers = {node.index: node.index for node in old.nodes}
+        moved = carry(old, trained, graph, former, same_layers, seed or 0)
+        files[out.with_suffix(".weights")] = partial(
+            write_weights, graph=graph, weights=moved.weights
         )
-        written.append(out.with_suffix(".weights"))
-        write_weights(written[-1], graph, moved.weights)
         report.append(str(moved))
-    if chosen.names and _names_in(out) != chosen.names:
-        written.append(out.with_suffix(".names"))
-        write_names(written[-1], chosen.names)
-    new.write(out)
+    elif _leaves_weights_stale(out, graph, renames=out.with_suffix(".names") in files):
+        files[out.with_suffix(".weights")] = None
+    Outputs([*model.files, old_classes.file, new_classes.file], overwrite).write_together(files)
+
     texts = old.cfg.text.splitlines(), new.text.splitlines()
-    changes = difflib.unified_diff(*texts, str(old.cfg.path), str(out), n=0, lineterm="")
-    return "\n".join([*changes, "", *report, f"wrote {', '.join(map(str, written))}"])
+    changes = difflib.unified_diff(*texts, str(old.cfg.path or "cfg"), str(out), n=0, lineterm="")
+    report += [
+        f"removed {path}, which does not fit the new cfg" for path in files if not files[path]
+    ]
+    written = ", ".join(str(path) for path in files if files[path])
+    return "\n".join([*changes, "", *report, f"wrote {written}"])
 
 
-def _present_names(graph: Graph, weights: Path | None, *, needed: bool) -> Path | None:
-    found = names_file(graph, weights)
-    if found is None and needed and graph.classes == 80:
-        log.warning("taking the model's 80 classes to be COCO's; --old-names gives others")
-        return zoo.bundled("data/coco.names")
-    return found
+def _names_beside(out: Path, classes: Classes) -> dict[Path, Writer | None]:
+    """What must become of NEW.names. One that the user put there stays, if it fits."""
+    path = out.with_suffix(".names")
+    present = names_in(path, classes.total)
+    if classes.names:
+        return {} if present == classes.names else {path: partial(write_names, names=classes.names)}
+    stale = path.exists() and (present is None or is_ours(path))
+    return {path: None} if stale else {}
 
 
-def _names_in(cfg: Path) -> list[str] | None:
-    path = cfg.with_suffix(".names")
-    return read_names(path) if path.is_file() else None
-
-
-def _require_room(
-    out: Path, source: Path | None, classes: Classes, inputs: list[Path | None]
-) -> None:
-    """Nobody named the files beside `out`, so only what an earlier edit left may be replaced."""
-    if out.suffix != ".cfg":
-        raise DarknetError(Problem(out, None, "the new cfg's name must end in .cfg"))
-    weights, names, present = out.with_suffix(".weights"), out.with_suffix(".names"), _names_in(out)
-    renames = present is not None and classes.names not in (None, present)
-    protect_inputs([out, weights if source else None, names if renames else None], inputs)
-    hint = "remove it, or give the new cfg another name"
-    if source and weights.exists():
-        trained_since = read_header(weights).seen != read_header(source).seen
-        if trained_since or not out.exists():
-            raise DarknetError(Problem(weights, None, "the edit would overwrite this file", hint))
-    if renames and not out.exists():
-        raise DarknetError(Problem(names, None, "the edit would overwrite this file", hint))
-    if present is not None and classes.names is None and len(present) != len(classes.former):
-        raise DarknetError(Problem(names, None, "these names would not fit the new model", hint))
+def _leaves_weights_stale(out: Path, graph: Graph, renames: bool) -> bool:
+    """Whether a NEW.weights that the edit does not write would mean something else afterwards."""
+    weights = out.with_suffix(".weights")
+    if not weights.exists() or (renames and out.with_suffix(".names").exists()):
+        return weights.exists()
+    with suppress(DarknetError):
+        same_layers = not out.exists() or Model.of(out).graph.computation == graph.computation
+        return not (same_layers and whole_layers(graph, read_header(weights).body))
+    return True

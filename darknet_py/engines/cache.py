@@ -11,9 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..errors import DarknetError, log
-from ..files import blaming, replacing
-from ..zoo.fetch import cache_folder
-from .base import import_extra
+from ..extras import import_extra
+from ..files import blaming, cache_folder, replacing
 
 LIMIT_BYTES = 4_000_000_000
 ABANDONED_SECONDS = 3600

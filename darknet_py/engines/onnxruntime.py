@@ -4,22 +4,27 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DarknetError
-from .base import Array, Engine, import_extra, rgb_planes
+from ..extras import import_extra
+from ..models.loaded import Exported, Loaded
+from .base import Array, Engine, reading_export, rgb_planes
+from .table import Choice
+
+
+def open_engine(model: Loaded | Exported, choice: Choice) -> Engine:
+    if isinstance(model, Exported):
+        with reading_export(model):
+            return OnnxRuntime(model.contents)
+    from .to_onnx import to_onnx
+
+    return OnnxRuntime(to_onnx(model))
 
 
 class OnnxRuntime(Engine):
     name = "onnxruntime"
 
-    def __init__(self, model: bytes, precision: str = "float32") -> None:
-        if precision != "float32":
-            raise DarknetError(f"the onnxruntime engine has no {precision}")
+    def __init__(self, model: bytes) -> None:
         runtime = import_extra("onnxruntime")
         self.session: Any = runtime.InferenceSession(model, providers=["CPUExecutionProvider"])
-
-    @property
-    def metadata(self) -> dict[str, str]:
-        return dict(self.session.get_modelmeta().custom_metadata_map)
 
     def __call__(self, pixels: Array) -> Array:
         return np.concatenate([self.run(image[None]) for image in rgb_planes(pixels)])

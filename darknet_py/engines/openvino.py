@@ -16,10 +16,12 @@ import numpy as np
 
 from .. import __version__
 from ..errors import DarknetError, Problem, log
+from ..extras import import_extra
 from ..files import blaming
-from ..model import Model
+from ..models.loaded import Exported, Loaded
 from . import cache
-from .base import Array, Calibration, Engine, import_extra, rgb_planes
+from .base import Array, Calibration, Engine, reading_export, rgb_planes
+from .table import Choice
 
 Loader = Callable[[str], Any]  # from a performance hint to a compiled model
 
@@ -81,7 +83,7 @@ def core() -> Any:
 
 
 def settings(precision: str) -> dict[str, Any]:
-    kind, capability = PRECISIONS.get(precision, ("", "none"))
+    kind, capability = PRECISIONS[precision]
     if capability not in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
         raise DarknetError(f"the openvino engine has no {precision} on this processor")
     chosen: dict[str, Any] = {"INFERENCE_PRECISION_HINT": kind, "ENABLE_CPU_PINNING": False}
@@ -90,13 +92,18 @@ def settings(precision: str) -> dict[str, Any]:
     return chosen
 
 
-def compile_model(
-    model: Model, precision: str, calibration: Calibration | None, images: int | None = None
-) -> OpenVino:
+def open_engine(model: Loaded | Exported, choice: Choice) -> OpenVino:
+    precision, calibration, images = choice.precision, choice.calibration, choice.images
     config, ov = settings(precision), import_extra("openvino")
-    if precision != "int8":
-        calibration = None
-    elif calibration is None:
+    if isinstance(model, Exported):
+        with reading_export(model):
+            read = core().read_model(model.contents)
+            read.reshape([1, *model.spec.input])
+        return OpenVino(
+            lambda hint: core().compile_model(read, "CPU", config | {"PERFORMANCE_HINT": hint}),
+            True,
+        )
+    if precision == "int8" and calibration is None:
         hint = "pass --calibration FOLDER, with about a hundred images like those it will see"
         raise DarknetError(Problem(None, None, "int8 needs images to calibrate on", hint))
 
@@ -125,16 +132,15 @@ def compile_model(
     return OpenVino(load)
 
 
-def _key(model: Model, precision: str, calibration: Calibration | None) -> str:
+def _key(model: Loaded, precision: str, calibration: Calibration | None) -> str:
     """Everything that the compiled model depends on."""
-    weights = model.weights
-    assert isinstance(weights, Path)
+    arrays = model.weights.arrays.values()  # the very ones that are compiled
     package = Path(__file__).parents[1]
     sources = [*sorted(package.glob("nn/*.py")), Path(__file__)]
     facts = (
         model.graph.net.shape,
         [node.section for node in model.graph.nodes],
-        cache.hash_of_file(weights),
+        cache.hash_of(*(np.ascontiguousarray(array).data for array in arrays)),
         [cache.hash_of(pixels.data) for pixels in calibration()] if calibration else None,
         precision,
         __version__,
@@ -149,14 +155,13 @@ def _key(model: Model, precision: str, calibration: Calibration | None) -> str:
     return cache.hash_of(repr(facts).encode())
 
 
-def _convert(model: Model, winograd: bool) -> Any:
+def _convert(model: Loaded, winograd: bool) -> Any:
     import torch
 
     from ..nn.deploy import Deployed
-    from ..nn.network import Darknet
+    from ..nn.network import Network
 
-    with torch.random.fork_rng([]):
-        net = Darknet(model.graph, model.weights)
+    net = Network(model.graph, model.weights)
     log.info("compiling this model for OpenVINO; later runs take it from the cache")
     channels, height, width = model.spec.input
     example = torch.zeros(1, height, width, channels)

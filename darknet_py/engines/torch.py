@@ -1,63 +1,65 @@
 """The torch engine: eager on the CPU, and replayed CUDA graphs on a GPU."""
 
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from ..errors import DarknetError
-from ..model import Model
+from ..forks import lasting_threads
+from ..models.loaded import Loaded
 from ..nn.deploy import Deployed
 from ..nn.devices import find_device, supports
-from ..nn.network import Darknet
+from ..nn.network import Network
 from ..workers import cores
 from .base import Array, Engine
+from .table import Choice
 
-_capturing = threading.Lock()  # a capture, and cuDNN's flags, affect the whole process
+T = TypeVar("T")
+
+
+def open_engine(model: Loaded, choice: Choice) -> Engine:
+    return Torch(model, choice.precision, choice.device)
 
 
 class Torch(Engine):
     name = "torch"
 
-    def __init__(self, model: Model, precision: str, device: str) -> None:
+    def __init__(self, model: Loaded, precision: str, device: str) -> None:
         self.device = find_device(device)
         if not supports(self.device, precision):
             raise DarknetError(f"the torch engine has no {precision} on this {self.device.type}")
         self.dtype = getattr(torch, precision)
-        with torch.random.fork_rng([]):
-            self.module = Deployed(Darknet(model.graph, model.weights))
+        self.module = Deployed(Network(model.graph, model.weights))
         self.module.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if self.device.type == "cuda":
             self.batch, self.workers = 8, min(cores(), 8) + 1
         self.replays: dict[int, Callable[[Tensor], Tensor]] = {}
         self.pool = torch.cuda.graph_pool_handle() if self.device.type == "cuda" else None
-        self.lock = threading.Lock()  # one call uses all cores, or the graph's fixed buffers
 
     def __call__(self, pixels: Array) -> Array:
-        with self._running(pixels) as output:
-            return output.cpu().numpy()
+        return self._run(pixels, lambda output: output.cpu().numpy())
 
     def candidates(self, pixels: Array, threshold: float) -> list[Array]:
-        with self._running(pixels) as output:  # only the rows that pass leave the device
+        def passing(output: Tensor) -> list[Array]:  # only these rows leave the device
             return [rows[rows[:, 4] > threshold].cpu().numpy() for rows in output]
 
-    @contextmanager
-    def _running(self, pixels: Array) -> Iterator[Tensor]:
-        with self.lock, torch.inference_mode():
-            x = torch.from_numpy(pixels).to(self.device).to(self.dtype)
-            if self.device.type != "cuda":
-                yield self.module(x)
-                return
-            with torch.cuda.device(self.device):
-                if len(x) not in self.replays:
-                    try:
-                        with _capturing:
-                            self.replays[len(x)] = self._capture(x)
-                    except torch.OutOfMemoryError:
-                        raise DarknetError("the GPU ran out of memory") from None
-                yield self.replays[len(x)](x)
+        return self._run(pixels, passing)
+
+    def _run(self, pixels: Array, read: Callable[[Tensor], T]) -> T:
+        def work() -> T:
+            with torch.inference_mode():
+                x = torch.from_numpy(pixels).to(self.device).to(self.dtype)
+                if self.device.type != "cuda":
+                    return read(self.module(x))
+                with torch.cuda.device(self.device):
+                    if len(x) not in self.replays:
+                        self.replays[len(x)] = self._capture(x)
+                    return read(self.replays[len(x)](x))
+
+        # One call at a time, since it uses all cores, or a CUDA graph's fixed buffers.
+        return lasting_threads("torch", 1).submit(work).result()
 
     def _capture(self, example: Tensor) -> Callable[[Tensor], Tensor]:
         """Record the kernels once. At batch 1, launching them costs more than running them."""

@@ -10,8 +10,8 @@ import numpy as np
 from ..cfg.datafile import DataFile
 from ..datasets.dataset import image_list
 from ..datasets.formats import read_coco
-from ..engines.base import import_extra
 from ..errors import DarknetError, Problem
+from ..extras import import_extra
 from ..files import StrPath
 from ..predict import Detector
 from ..vision.detections import Detections

@@ -37,10 +37,11 @@ class Evaluation:
     iou: float
     points: int
     threshold: float
+    map50: float  # at an overlap of 0.5, whatever `iou` is
 
     @property
-    def map50(self) -> float:
-        """The mean over all classes, at the overlap `iou` (0.5 unless another was asked for)."""
+    def map(self) -> float:
+        """The mean over all classes, at the overlap `iou`."""
         return float(np.mean([each.ap for each in self.classes]))
 
     @property
@@ -73,7 +74,7 @@ class Evaluation:
         return f"Darknet's detector map: IoU above {self.iou:g}, {area}, every class counted"
 
 
-def evaluate(
+def evaluate_detector(
     data: StrPath, detector: Detector, *, iou: float = 0.5, points: int = 0, threshold: float = 0.25
 ) -> Evaluation:
     """Score the `valid` list of a .data file. `threshold` affects precision and recall, not mAP."""
@@ -114,32 +115,46 @@ def score(
     points: int = 0,
     threshold: float = 0.25,
 ) -> Evaluation:
-    parts = []
+    tables: dict[float, list[Floats]] = {iou: [], 0.5: []}
     for index, found in enumerate(detect_all(dataset.images, detector, CANDIDATE_THRESHOLD)):
-        truth, overlap = _nearest(found, dataset.labels(index), iou)
-        # The best detection of a truth takes it, and later ones do not fall back to another.
-        first = np.zeros(len(found), bool)
-        first[np.unique(truth, return_index=True)[1]] = True
-        counted = np.ones(len(found), bool)
-        if difficult:
-            counted = (truth >= 0) | (_nearest(found, difficult.labels(index), iou)[0] < 0)
-        columns = found.class_id, found.confidence, overlap * (first & (truth >= 0))
-        parts.append(np.column_stack(columns).astype(np.float32)[counted])
+        excused = difficult.labels(index) if difficult else dataset.rows[:0]
+        for overlap, parts in tables.items():
+            parts.append(_matches(found, dataset.labels(index), excused, overlap))
 
-    table = np.concatenate(parts)
+    truths = np.bincount(dataset.rows[:, 0].astype(int), minlength=len(names)).tolist()
+    joined = {overlap: np.concatenate(parts) for overlap, parts in tables.items()}
+    classes = {o: _by_class(table, names, truths, points, threshold) for o, table in joined.items()}
+    map50 = float(np.mean([each.ap for each in classes[0.5]]))
+    confident = joined[iou][joined[iou][:, 1] > threshold]
+    average_iou = float(confident[:, 2].mean()) if len(confident) else 0.0
+    return Evaluation(
+        classes[iou], len(dataset), len(joined[iou]), average_iou, iou, points, threshold, map50
+    )
+
+
+def _matches(found: Detections, truths: Floats, difficult: Floats, iou: float) -> Floats:
+    """A row of class, confidence and overlap for each detection. A false one overlaps by 0."""
+    truth, overlap = _nearest(found, truths, iou)
+    # The best detection of a truth takes it, and later ones do not fall back to another.
+    first = np.zeros(len(found), bool)
+    first[np.unique(truth, return_index=True)[1]] = True
+    counted = (truth >= 0) | (_nearest(found, difficult, iou)[0] < 0)
+    columns = found.class_id, found.confidence, overlap * (first & (truth >= 0))
+    return np.column_stack(columns).astype(np.float32)[counted]
+
+
+def _by_class(
+    table: Floats, names: list[str], truths: list[int], points: int, threshold: float
+) -> list[ClassResult]:
     label, confidence, overlap = table[np.lexsort((-table[:, 1], table[:, 0]))].T
     bounds = np.searchsorted(label, np.arange(len(names) + 1))
-    truths = np.bincount(dataset.rows[:, 0].astype(int), minlength=len(names)).tolist()
-    hit, confident = overlap > 0, confidence > threshold
     classes = []
     for name, count, start, end in zip(names, truths, bounds[:-1], bounds[1:], strict=True):
-        hits, shown = hit[start:end], confident[start:end]
+        hits = overlap[start:end] > 0
+        shown = hits[confidence[start:end] > threshold]
         ap = average_precision(hits, count, points)
-        classes.append(
-            ClassResult(name, count, ap, int(hits[shown].sum()), int((~hits[shown]).sum()))
-        )
-    average_iou = float(overlap[confident].mean()) if confident.any() else 0.0
-    return Evaluation(classes, len(dataset), len(table), average_iou, iou, points, threshold)
+        classes.append(ClassResult(name, count, ap, int(shown.sum()), int((~shown).sum())))
+    return classes
 
 
 def _nearest(found: Detections, rows: Floats, iou: float) -> tuple[NDArray[np.intp], Floats]:

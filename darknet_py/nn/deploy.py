@@ -10,9 +10,9 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from ..cfg import sections
 from ..cfg.graph import INPUT, Node
+from ..vision.geometry import rgb_order
 from . import layers
-from .channels import rgb_order
-from .network import Darknet, spent_maps
+from .network import Network, spent_maps
 from .winograd import Winograd, best_tile
 
 
@@ -23,7 +23,7 @@ class Deployed(nn.Module):
     network's own input at any size. With `winograd` it takes one image at a time.
     """
 
-    def __init__(self, net: Darknet, *, opencv_pixels: bool = True, winograd: bool = False):
+    def __init__(self, net: Network, *, opencv_pixels: bool = True, winograd: bool = False):
         super().__init__()
         # The rewrites replace parameters and never write into one, so the copy can share memory.
         shared = {id(each): nn.Parameter(each.detach().cpu(), False) for each in net.parameters()}
@@ -58,14 +58,14 @@ class Deployed(nn.Module):
 
 
 def _convolutions(
-    net: Darknet,
+    net: Network,
 ) -> Iterator[tuple[Node[sections.Convolutional], layers.Convolutional]]:
     for node in net.graph.all(sections.Convolutional):
         if isinstance(layer := net.layers[node.index], layers.Convolutional):
             yield node, layer
 
 
-def _plain_pools(net: Darknet) -> Iterator[Node[sections.Maxpool]]:
+def _plain_pools(net: Network) -> Iterator[Node[sections.Maxpool]]:
     """The spatial maxpools without blur that no earlier rewrite has replaced."""
     for node in net.graph.all(sections.Maxpool):
         special = node.section.maxpool_depth or node.section.antialiasing
@@ -73,19 +73,19 @@ def _plain_pools(net: Darknet) -> Iterator[Node[sections.Maxpool]]:
             yield node
 
 
-def fold_batch_norm(net: Darknet) -> None:
+def fold_batch_norm(net: Network) -> None:
     for _, layer in _convolutions(net):
         if isinstance(layer.norm, nn.BatchNorm2d):
             layer.conv, layer.norm = fuse_conv_bn_eval(layer.conv, layer.norm), nn.Identity()
 
 
-def drop_unused(net: Darknet) -> None:
+def drop_unused(net: Network) -> None:
     """Layers that no output depends on, which as a rule are only the heads' own `forward`."""
     for index in set(range(len(net.layers))) - net.graph.upstream(net.outputs):
         net.layers[index], net.sources[index] = nn.Identity(), (index - 1,)
 
 
-def chain_pools(net: Darknet) -> None:
+def chain_pools(net: Network) -> None:
     """SPP pools one map by 5, 9 and 13. The 9 is a 5 of the 5, and the 13 a 5 of the 9."""
     latest: dict[int, tuple[int, int]] = {}  # from a map to its last pool's layer and window
     for node in _plain_pools(net):
@@ -102,7 +102,7 @@ def chain_pools(net: Darknet) -> None:
         latest[source] = node.index, window
 
 
-def simplify_pools(net: Darknet) -> None:
+def simplify_pools(net: Network) -> None:
     """Where windows tile a map exactly, drop the rounding rule: OpenVINO has no int8 for it."""
     for node in _plain_pools(net):
         size, source = node.section.window, node.inputs[0]
@@ -111,7 +111,7 @@ def simplify_pools(net: Darknet) -> None:
             net.layers[node.index] = nn.MaxPool2d(size)
 
 
-def fold_pixel_scaling(net: Darknet) -> bool:
+def fold_pixel_scaling(net: Network) -> bool:
     """Make the first convolution take BGR in 0..255, if it is an ordinary one."""
     first = net.layers[0]
     if not isinstance(first, layers.Convolutional) or type(first.conv) is not nn.Conv2d:
@@ -123,7 +123,7 @@ def fold_pixel_scaling(net: Darknet) -> bool:
     return True
 
 
-def use_winograd(net: Darknet) -> None:
+def use_winograd(net: Network) -> None:
     for node, layer in _convolutions(net):
         conv = layer.conv
         form = conv.kernel_size, conv.padding, conv.stride, conv.dilation, conv.groups

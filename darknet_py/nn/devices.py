@@ -6,6 +6,10 @@ from ..errors import DarknetError
 
 
 def find_device(name: str) -> torch.device:
+    if name != "cpu" and torch.cuda._is_in_bad_fork():
+        raise DarknetError(
+            'CUDA cannot be used in this forked process: use the "spawn" start method'
+        )
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     kind, _, number = name.partition(":")

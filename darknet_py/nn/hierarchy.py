@@ -1,5 +1,7 @@
 """Softmax over a tree of classes."""
 
+from collections import Counter
+
 import torch
 from torch import Tensor, nn
 
@@ -15,13 +17,13 @@ class Hierarchy(nn.Module):
     def __init__(self, tree: Tree) -> None:
         super().__init__()
         groups, root = tree.groups, len(tree.parents)
-        self.sizes = torch.tensor(groups).bincount().tolist()
+        self.sizes = list(Counter(groups).values())
         self.register_buffer("group", torch.tensor(groups), persistent=False)
         # Row k holds each class's ancestor 2^k levels up; `root` is an extra class above all.
-        jumps = [torch.tensor([root if parent < 0 else parent for parent in tree.parents] + [root])]
-        while (jumps[-1] != root).any():
-            jumps.append(jumps[-1][jumps[-1]])
-        self.register_buffer("jumps", torch.stack(jumps), persistent=False)
+        jumps = [[root if parent < 0 else parent for parent in tree.parents] + [root]]
+        while set(jumps[-1]) != {root}:
+            jumps.append([jumps[-1][ancestor] for ancestor in jumps[-1]])
+        self.register_buffer("jumps", torch.tensor(jumps), persistent=False)
 
     def forward(self, logits: Tensor) -> Tensor:
         """Each class's probability given its parent."""

@@ -1,21 +1,17 @@
-"""`Darknet`: the network that a cfg describes."""
+"""The torch network that a graph describes."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..cfg.graph import INPUT, Graph, Node
-from ..cfg.resolve import load_graph
 from ..cfg.sections import Convolutional, Cost, Head
-from ..cfg.syntax import Cfg
 from ..errors import DarknetError
-from ..files import StrPath
-from ..weights.file import Weights, read_weights, write_weights
+from ..weights.file import Weights
 from ..weights.fresh import completed
-from ..zoo import bundled_cfg
 from . import heads, layers, rare
 from .heads import Size
 from .loss.terms import Terms, require_boxes
@@ -50,30 +46,22 @@ MODULES: dict[str, Callable[[Node[Any]], nn.Module]] = {
 }
 
 
-class Darknet(nn.Module):
-    """`layers[i]` is layer i of the cfg.
+class Network(nn.Module):
+    """`layers[i]` is layer i of the cfg. Tensors that `weights` lacks are drawn by torch's seed."""
 
-    With weights, the network starts in eval mode. Without, it starts in training mode from
-    Darknet's initial values, drawn by torch's seed.
-    """
-
-    def __init__(self, cfg: Graph | Cfg | StrPath, weights: Weights | StrPath | None = None):
+    def __init__(self, graph: Graph, weights: Weights) -> None:
         super().__init__()
-        if not isinstance(cfg, Graph):
-            cfg = load_graph(cfg if isinstance(cfg, Cfg) else bundled_cfg(cfg))
-        self.graph = graph = cfg
-        if weights is not None and not isinstance(weights, Weights):
-            weights = read_weights(weights, graph)  # a wrong file fails before the work below
-
-        self.layers = nn.ModuleList(MODULES[node.section.name](node) for node in graph.nodes)
+        self.graph = graph
+        with torch.random.fork_rng([]):  # torch's own starting values are all replaced below
+            self.layers = nn.ModuleList(MODULES[node.section.name](node) for node in graph.nodes)
         self._connect_layers()
         self.sources = [node.sources for node in graph.nodes]
         self.outputs = graph.outputs
         self.spent = spent_maps(self.sources, self.outputs)
 
         self.seen = 0  # training images so far
-        self.load_weights(weights or Weights({}))
-        self.train(weights is None)
+        self.set_weights(weights)
+        self.train(not weights.arrays and bool(graph.floats))
 
     def _connect_layers(self) -> None:
         modules: list[Any] = list(self.layers)
@@ -129,21 +117,21 @@ class Darknet(nn.Module):
         swapped = (given[0] - given[1]) * (width - height) < 0
         return (given[1], given[0]) if swapped else (given[0], given[1])
 
-    def load_weights(self, weights: Weights | StrPath) -> None:
-        if not isinstance(weights, Weights):
-            weights = read_weights(weights, self.graph)
-        arrays = completed(self.graph, weights.arrays, int(torch.randint(2**31, ())))
+    def set_weights(self, weights: Weights) -> None:
+        whole = sum(array.size for array in weights.arrays.values()) >= self.graph.floats
+        seed = 0 if whole else int(torch.randint(2**31, ()))
+        arrays = completed(self.graph, weights.arrays, seed)
         state = self.state_dict()
         for name, array in arrays.items():
             state[name].copy_(torch.from_numpy(array))
         self.seen = weights.seen
 
     def weights(self) -> Weights:
-        state = self.state_dict().items()
-        return Weights({name: cast(Any, t.float().cpu().numpy()) for name, t in state}, self.seen)
-
-    def save_weights(self, path: StrPath) -> None:
-        write_weights(path, self.graph, self.weights())
+        """A copy, which further training leaves as it is."""
+        copies = {
+            name: t.to("cpu", torch.float32, copy=True) for name, t in self.state_dict().items()
+        }
+        return Weights({name: tensor.numpy() for name, tensor in copies.items()}, self.seen)
 
 
 def spent_maps(sources: Sequence[Sequence[int]], kept: Sequence[int]) -> list[list[int]]:

@@ -1,30 +1,34 @@
 """Everything that a run reads, checked before the first step."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from .. import zoo
-from ..cfg.advice import advise
+from ..cfg.checks.advice import advise
+from ..cfg.checks.trainable import training_obstacles
 from ..cfg.datafile import DataFile
+from ..cfg.edit import with_classes
 from ..cfg.graph import Graph
-from ..cfg.resolve import resolve
-from ..cfg.syntax import Cfg
-from ..cfg.trainable import training_obstacles
 from ..datasets.dataset import Dataset, load_for
+from ..editing.transfer import carry_model
 from ..errors import DarknetError, Problem, log, report
 from ..files import StrPath
-from ..model import Spec, find_names
+from ..models.model import AnyCfg, Model
+from ..models.names import Classes, former_classes
+from ..weights.diagnosis import fitting_classes, whole_layers
+from ..weights.file import Weights, read_header
 
 
 @dataclass(frozen=True)
 class Job:
     graph: Graph
-    names: list[str]
+    classes: Classes
     train: Dataset
     valid: Dataset
 
     @classmethod
-    def read(cls, data: StrPath, cfg: StrPath | Cfg) -> "Job":
-        graph = resolve(cfg if isinstance(cfg, Cfg) else Cfg.read(zoo.bundled_cfg(cfg)))
+    def read(cls, data: StrPath, cfg: AnyCfg) -> "Job":
+        """The classes are the dataset's, or else the cfg's own."""
+        model = Model.of(cfg)
+        graph = model.graph
         further = [*training_obstacles(graph), *advise(graph)] if graph.sound else []
         report([*graph.problems, *further], "training error", "prediction error")
         file = DataFile.read(data)
@@ -34,5 +38,34 @@ class Job:
         if "valid" not in file.lines:
             log.warning("%s has no valid list, so scores are on the training images", file.path)
         valid = load_for(graph, file, "valid") if "valid" in file.lines else train
-        names = find_names(graph, None, file.names) if file.names else None
-        return cls(graph, Spec.of(graph, names).names, train, valid)
+        return cls(
+            graph,
+            Model.of(replace(model, weights=None, read_from=None), names=file.names).own_classes,
+            train,
+            valid,
+        )
+
+    @property
+    def names(self) -> list[str]:
+        return self.classes.labels
+
+    def starting_weights(self, start: Model, seed: int) -> Weights:
+        """Nothing, a backbone, whole weights, or weights of another class count or another cfg."""
+        graph, path = self.graph, start.weights_file
+        if start.graph.computation == graph.computation:
+            whole = start.weights is not None
+            if path and not isinstance(start.weights, Weights):
+                body = read_header(path).body
+                whole = body == 4 * graph.floats
+                if classes := fitting_classes(graph, body):
+                    log.info("%s has %d classes and the cfg has %d", path, classes, graph.classes)
+                    theirs = replace(with_classes(graph.cfg, classes), path=None)
+                    return self.starting_weights(Model.of(theirs, path), seed)
+                if layers := whole_layers(graph, body):
+                    log.info("%s fills %d of %d layers", path, layers, len(graph.nodes))
+            former = former_classes(start.classes, self.classes, renamed=True) if whole else []
+            if former == list(range(len(former))) or not graph.detects:
+                return start.read_weights(prefix=True)
+        moved = carry_model(start.checked(), graph, self.classes, seed)
+        log.info("%s", moved)
+        return moved.weights

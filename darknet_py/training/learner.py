@@ -14,10 +14,9 @@ from ..cfg.graph import Graph
 from ..cfg.summary import bflops
 from ..errors import DarknetError, log
 from ..nn.devices import supports
-from ..nn.network import Darknet
-from .average import Average
+from ..nn.network import Network
 from .loader import Batch
-from .optimizer import make_optimizer, update
+from .optimizer import Average, make_optimizer, update
 from .schedule import LAYERS, fixed_statistics, frozen_layers, learning_rate
 from .team import Team
 
@@ -27,13 +26,13 @@ class Diverged(Exception):
 
 
 class Learner:
-    def __init__(self, net: Darknet, team: Team, precision: str, seed: int) -> None:
+    def __init__(self, net: Network, team: Team, precision: str, seed: int) -> None:
         if precision == "auto":
             precision = fastest_precision(net.graph, team.device)
         if precision not in ("float32", "bfloat16") or not supports(team.device, precision):
             raise DarknetError(f"this {team.device.type} cannot train in {precision}: use float32")
         self.precision, self.team, self.seed = precision, team, seed
-        self.net: Darknet = net.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.net: Network = net.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimizer, self.average = make_optimizer(net), Average(net)
         self.parallel: nn.Module = net
         self.frozen: set[int] | None = None
@@ -136,6 +135,6 @@ def fastest_precision(graph: Graph, device: torch.device) -> str:
     return "bfloat16" if pays and supports(device, "bfloat16") else "float32"
 
 
-def _start_training(net: Darknet) -> None:
+def _start_training(net: Network) -> None:
     net.train()
     net.layers[: fixed_statistics(net.graph)].eval()

@@ -8,18 +8,18 @@ from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
-
 from ..errors import DarknetError, log
-from .interrupts import deferring_interrupts
+from ..nn.network import Network
+from ..weights.file import read_weights, write_weights
+from ..workers import deferring_interrupts
 from .job import Job
 from .learner import Diverged, Learner
 from .loader import Batch, Loader, Request
 from .memory import keeping_freed_memory
 from .monitor import Monitor
-from .run import History, Run
+from .run import History, Run, conditions_of
 from .schedule import input_size, learning_rate
-from .validation import validate
+from .validation import Validation, validate
 
 SAVE_SECONDS = 600  # on a slow machine, `save_every` iterations can be hours
 
@@ -53,7 +53,6 @@ class Options:
     validate_every: int = 0  # 0 is every four epochs, and at least 100 iterations apart
     iou: float = 0.5
     continue_from_seen: bool = False  # start at the iteration in the weights' header
-    set_aside: bool = False  # move an earlier run out of the way, instead of refusing
     on_step: Callable[[Step], None] | None = None
 
 
@@ -64,7 +63,34 @@ class Loop:
         self.keys, self.team = job.graph.net, learner.team
         self.loader = Loader(job.train, job.graph, history.seed)
         self.saved_at, self.saved_iteration = time.monotonic(), history.iteration
+        learner.net.seen = learner.average.net.seen = history.iteration * self.keys.batch
+        self.team.from_leader(self._begin)
         self.monitor = Monitor(run, history, self.keys.max_batches) if self.team.leads else None
+
+    def _begin(self) -> None:
+        """Make the state true of this job, and save it: a kill at any moment can be resumed."""
+        history, job = self.history, self.job
+        conditions = conditions_of(job, self.options.iou)
+        if conditions != history.conditions:
+            if history.conditions:
+                log.warning("the data or the input differ from before, so the scores start anew")
+            self._score_best_again()
+        history.cfg, history.names, history.conditions = job.graph.cfg.text, job.names, conditions
+        self._save_state()
+
+    def _score_best_again(self) -> None:
+        """An old score cannot be compared with new ones, but the old best weights can."""
+        best, scores = self.run.weights("best"), []
+        if best.is_file():
+            net = Network(self.job.graph, read_weights(best, self.job.graph))
+            scores = [[net.seen // self.keys.batch, self._score(net).score]]
+            log.info("%s now scores %.2f %%", best, 100 * scores[0][1])
+        if (
+            not scores
+            or abs(scores[0][1] - (self.history.best or 0)) > 1e-3
+            or self.history.conditions
+        ):
+            self.history.scores = scores
 
     def finish(self) -> Trained:
         history, run = self.history, self.run
@@ -90,12 +116,6 @@ class Loop:
             )
             raise DarknetError(
                 self.job.graph.problem(None, "learning_rate", message, hint)
-            ) from None
-        except torch.OutOfMemoryError:
-            raise DarknetError(
-                self.job.graph.problem(
-                    None, "subdivisions", "the GPU ran out of memory", "raise subdivisions"
-                )
             ) from None
         finally:
             if self.monitor:
@@ -177,17 +197,21 @@ class Loop:
         return score
 
     def _validate(self, last: bool) -> float:
-        history, job, net = self.history, self.job, self.learner.average.net
+        history, net = self.history, self.learner.average.net
         if last:
             self.learner.refit_statistics(self.loader.batches(self._statistics_requests()))
-            net.save_weights(self.run.weights("final"))
-        result = validate(net, job.valid, job.names, str(self.team.device), self.options.iou)
+            self._write(net, "final")
+        result = self._score(net)
         if result.score >= (history.best or 0):
-            net.save_weights(self.run.weights("best"))
+            self._write(net, "best")
         history.scores.append([history.iteration, result.score])
         assert self.monitor
         self.monitor.validated(result)
         return result.score
+
+    def _score(self, net: Network) -> Validation:
+        job = self.job
+        return validate(net, job.valid, job.names, str(self.team.device), self.options.iou)
 
     def _statistics_requests(self) -> Iterator[Request]:
         """Fresh samples at the cfg's own size: a thirtieth of the run's, up to about a thousand."""
@@ -200,8 +224,14 @@ class Loop:
 
     def _save(self, numbered: bool) -> None:
         assert self.monitor
-        self.learner.net.save_weights(self.run.weights("last"))
+        self._save_state()
         if numbered:
-            self.learner.net.save_weights(self.run.weights(self.history.iteration))
+            self._write(self.learner.net, self.history.iteration)
         self.monitor.save()
+
+    def _save_state(self) -> None:
         self.run.save_state(self.history, self.learner.state())
+        self._write(self.learner.net, "last")
+
+    def _write(self, net: Network, tag: str | int) -> None:
+        write_weights(self.run.weights(tag), net.graph, net.weights())

@@ -1,14 +1,17 @@
-"""Darknet's update rule, in torch's optimisers."""
+"""Darknet's update rule in torch's optimisers, and the average of the weights that it gives."""
+
+import copy
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from ..nn.network import Darknet
+from ..nn.network import Network
 
 KERNELS = ("conv.weight", "linear.weight", "kernels")
+MEMORY = 0.05  # by default, the average looks back over about this share of the run so far
 
 
-def make_optimizer(net: Darknet) -> torch.optim.Optimizer:
+def make_optimizer(net: Network) -> torch.optim.Optimizer:
     """Only kernels decay. Each group's `factor` is its layers' own `learning_rate`."""
     keys, fused = net.graph.net, next(net.parameters()).device.type != "mps"
     grouped: dict[tuple[float, float, float], list[nn.Parameter]] = {}
@@ -38,3 +41,24 @@ def update(optimizer: torch.optim.Optimizer, rate: float) -> None:
     for group in optimizer.param_groups:
         for parameter in group["params"] if group["clip"] else ():
             parameter.clamp_(-group["clip"], group["clip"])
+
+
+class Average:
+    """Over recent iterations. It is what gets evaluated and shipped."""
+
+    def __init__(self, live: Network) -> None:
+        self.live = live
+        self.net = copy.deepcopy(live, {id(live.graph): live.graph}).requires_grad_(False)
+
+    @torch.no_grad()
+    def update(self, iteration: int) -> None:
+        keys = self.live.graph.net
+        weight = 1 / (1 + MEMORY * (iteration - 1))
+        if keys.ema_alpha:  # an even mean at first, so that the starting point is not favoured
+            weight = max(1 - keys.ema_alpha, 1 / max(iteration - keys.max_batches // 2 + 1, 1))
+        torch._foreach_lerp_(_floats(self.net), _floats(self.live), weight)
+        self.net.seen = self.live.seen
+
+
+def _floats(net: Network) -> list[Tensor]:
+    return [each for each in (*net.parameters(), *net.buffers()) if each.is_floating_point()]

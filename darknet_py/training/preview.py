@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..cfg.syntax import Cfg
 from ..files import StrPath
+from ..models.model import AnyCfg
+from ..outputs import Outputs
 from ..vision.detections import Detections
 from ..vision.draw import draw
 from ..vision.images import write_image
@@ -16,11 +17,18 @@ ACROSS, PER_SHEET = 4, 12
 
 
 def preview(
-    data: StrPath, cfg: StrPath | Cfg, out: StrPath, sheets: int = 4, seed: int = 0
+    data: StrPath,
+    cfg: AnyCfg,
+    out: StrPath,
+    sheets: int = 4,
+    seed: int = 0,
+    overwrite: bool = False,
 ) -> list[Path]:
     job = Job.read(data, cfg)
     loader, size = Loader(job.train, job.graph, seed), job.graph.net.shape.size
     paths = [Path(out, f"{job.graph.cfg.stem}_preview{sheet + 1}.jpg") for sheet in range(sheets)]
+    outputs = Outputs([*job.train.images, *job.valid.images], overwrite)
+    outputs.claim(*paths)
     for sheet, path in enumerate(paths):
         tiles = []
         for number in range(sheet * PER_SHEET, (sheet + 1) * PER_SHEET):
@@ -34,7 +42,7 @@ def preview(
                 image[..., 2::-1].copy() if image.shape[2] > 1 else image, found, scores=False
             )
             tiles.append(np.pad(picture, [(2, 2), (2, 2), (0, 0)], constant_values=255))
-        write_image(
-            path, np.vstack([np.hstack(tiles[i : i + ACROSS]) for i in range(0, PER_SHEET, ACROSS)])
-        )
+        strips = [np.hstack(tiles[i : i + ACROSS]) for i in range(0, PER_SHEET, ACROSS)]
+        with outputs.writing(path) as draft:
+            write_image(draft, np.vstack(strips))
     return paths

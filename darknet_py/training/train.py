@@ -1,90 +1,133 @@
 """`train`: sets up a new run or resumes one, and hands it to the loop."""
 
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from .. import zoo
-from ..cfg.syntax import Cfg
-from ..errors import DarknetError, Problem, log
+from ..errors import DarknetError, Problem, UsageError, explaining_memory, log, refuse_unused
 from ..files import StrPath
-from ..nn.network import Darknet
+from ..models.model import AnyCfg, AnyWeights, HoldsModel, Model
+from ..nn.network import Network
+from ..weights.file import Weights, read_header
 from .job import Job
 from .learner import Learner
 from .loop import Loop, Options, Trained
-from .run import History, Run
-from .start import starting_weights
-from .team import Team, join_team
+from .run import History, Run, conditions_of, numbered_folder
+from .team import join_team
 
 
 def train(
     data: StrPath,
-    cfg: StrPath | Cfg,
-    weights: StrPath | None = None,
+    cfg: AnyCfg,
+    weights: AnyWeights = None,
     *,
     out: StrPath | None = None,
     resume: bool = False,
-    seed: int = 0,
-    old_cfg: StrPath | None = None,
+    seed: int | None = None,
+    old_cfg: AnyCfg | None = None,
     device: str = "auto",
     precision: str = "auto",
+    overwrite: bool = False,
     options: Options | None = None,
 ) -> Trained:
     """Train `cfg` on the lists in `data`, from `weights` or from nothing.
 
-    `old_cfg` is the cfg that the weights belong to, if it was edited by hand since.
+    `old_cfg` is the cfg that the weights belong to, if it was edited by hand since. With
+    `overwrite`, an earlier run in `out` is moved to a subfolder.
+
+    >>> run = train("obj.data", "my.cfg", "yolov4-tiny.conv.29", out="run")
+    >>> Detector(run.cfg, run.best)
     """
-    job, options = Job.read(data, cfg), options or Options()
-    if seed < 0:
-        raise DarknetError("the seed must not be negative")
-    if old_cfg and not weights:
-        raise DarknetError("an old cfg is of no use without its weights")
-    with join_team(str(device)) as team, torch.random.fork_rng([]):
+    options = options or Options()
+    start = Model.of(cfg, weights)
+    job = Job.read(data, start)
+    if seed is not None and seed < 0:
+        raise UsageError("the seed must not be negative")
+    if old_cfg is not None and weights is None:
+        raise UsageError("an old cfg is of no use without its weights")
+    if old_cfg is not None:
+        start = Model.of(old_cfg, weights)
+    elif isinstance(weights, HoldsModel):
+        start = weights.as_model()
+
+    with ExitStack() as stack:
+        stack.enter_context(explaining_memory("raise subdivisions in the cfg"))
+        stack.enter_context(torch.random.fork_rng([]))
+        team = stack.enter_context(join_team(str(device)))
         if job.graph.net.batch % team.size:
             message = f"batch={job.graph.net.batch} cannot be shared among {team.size} processes"
             raise DarknetError(job.graph.problem(None, "batch", message))
-        run = (
-            Run(Path(out), job.graph.cfg.stem)
-            if out
-            else team.from_leader(lambda: Run.numbered(job.graph.cfg.stem, resume=resume))
-        )
-        if resume and team.from_leader(run.state.is_file):
-            history, learner = _resume(job, run, team, precision)
-            team.from_leader(lambda: run.describe(job.graph.cfg, job.names, overwrite=True))
+        stem = job.graph.cfg.stem
+        folder = Path(out) if out else team.from_leader(lambda: numbered_folder(stem, resume))
+        run = Run(folder, stem)
+        team.from_leader(lambda: stack.enter_context(run.held()))
+        if options.continue_from_seen:
+            resume = team.from_leader(lambda: _continues(run, job, start))
+        if resume and not team.from_leader(run.state.is_file):
+            log.warning("%s holds nothing to resume, so the run starts anew", folder)
+            resume = False
+
+        if resume:
+            history, state = _resumable_state(run, job, seed)
+            job = replace(
+                job, classes=job.classes._replace(names=job.classes.names or history.names)
+            )
+            learner = Learner(Network(job.graph, Weights({})), team, precision, history.seed)
+            learner.restore(state)
         else:
-            if resume:
-                log.warning("%s holds nothing to resume, so the run starts anew", run.folder)
-            path = team.from_leader(lambda: zoo.named_weights(weights) if weights else None)
-            torch.manual_seed(seed)
-            net = Darknet(job.graph, starting_weights(job.graph, path, old_cfg, job.names, seed))
-            done = net.seen // job.graph.net.batch if options.continue_from_seen else 0
-            history, learner = History(seed, done), Learner(net, team, precision, seed)
-            team.from_leader(lambda: _begin(job, run, history, learner, options))
+            team.from_leader(lambda: start.weights_file)  # only the leader downloads
+            history, net = _new_start(job, start, seed or 0, options)
+            learner = Learner(net, team, precision, history.seed)
+        team.from_leader(
+            lambda: _make_room(run, job, history, None if resume else start, overwrite)
+        )
         return Loop(job, run, history, learner, options).finish()
 
 
-def _resume(job: Job, run: Run, team: Team, precision: str) -> tuple[History, Learner]:
+def _new_start(job: Job, start: Model, seed: int, options: Options) -> tuple[History, Network]:
+    torch.manual_seed(seed)
+    net = Network(job.graph, job.starting_weights(start, seed))
+    done = net.seen // job.graph.net.batch if options.continue_from_seen else 0
+    return History(seed, job.graph.cfg.text, job.names, conditions_of(job, options.iou), done), net
+
+
+def _continues(run: Run, job: Job, start: Model) -> bool:
+    """Darknet's way to resume is to start from the run's own _last.weights."""
+    file = start.weights_file
+    if not (file and file.resolve() == run.weights("last").resolve() and run.state.is_file()):
+        return False
+    history, _ = run.load_state()
+    in_step = history.iteration * job.graph.net.batch == read_header(file).seen
+    return in_step and not run.mismatch(history, job)
+
+
+def _resumable_state(run: Run, job: Job, seed: int | None) -> tuple[History, dict[str, Any]]:
     history, state = run.load_state()
-    learner = Learner(Darknet(job.graph), team, precision, history.seed)
-    try:
-        learner.restore(state)
-    except (RuntimeError, ValueError):
-        hint = f"start a new run from {run.weights('last')} with --old-cfg {run.file('.cfg')}"
-        raise DarknetError(
-            Problem(run.state, None, "it belongs to other layers than this cfg's", hint)
-        ) from None
-    learner.net.seen = learner.average.net.seen = history.iteration * job.graph.net.batch
+    if problem := run.mismatch(history, job):
+        raise DarknetError(problem)
+    if seed != history.seed:
+        refuse_unused(f"on this run, which has the seed {history.seed}", seed=seed)
     log.info("resuming %s after iteration %d", run.folder, history.iteration)
-    return history, learner
+    return history, state
 
 
-def _begin(job: Job, run: Run, history: History, learner: Learner, options: Options) -> None:
-    earlier = options.set_aside and bool(run.results())
-    if earlier:
-        log.info("moved the earlier run to %s", run.set_aside(after=history.iteration))
-    else:
-        run.require_unused()
-    run.describe(job.graph.cfg, job.names, overwrite=earlier)
-    learner.net.seen = history.iteration * job.graph.net.batch
-    run.save_state(history, learner.state())  # first, so that a kill at any moment can be resumed
-    learner.net.save_weights(run.weights("last"))
+def _make_room(run: Run, job: Job, history: History, start: Model | None, overwrite: bool) -> None:
+    """Write the run's cfg and names. What was there is moved aside, and only with `overwrite`."""
+    strangers = run.strangers([history.cfg, job.graph.cfg.text], history.names)
+    earlier = run.results() if start else []  # a resumed run has no `start`
+    if earlier and not overwrite:
+        hint = "continue it with --resume, choose another --out, or add --overwrite"
+        raise DarknetError(Problem(run.folder, None, f"it already holds a run of {run.stem}", hint))
+    if strangers and not overwrite:
+        hint = "choose another --out, or add --overwrite"
+        raise DarknetError(Problem(strangers[0], None, "the run would overwrite it", hint))
+    # A run that goes on from the earlier one's weights keeps them, and the numbered ones before.
+    source = start.weights_file if start and run.holds_network_of(job) else None
+    kept = [file for file in earlier if source and file.samefile(source)]
+    earlier = run.results(after=history.iteration) if kept else earlier
+    if earlier or strangers:
+        log.info("moved the earlier files to %s", run.set_aside(earlier, kept))
+    run.describe(job)

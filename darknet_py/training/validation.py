@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from ..datasets.dataset import Dataset
 from ..evaluation import darknet, topk
-from ..model import Model, Spec
-from ..nn.network import Darknet
+from ..models.loaded import Loaded, Spec
+from ..nn.network import Network
 from ..predict import Classifier, Detector
 from ..vision.draw import draw
 from ..vision.images import Image
@@ -22,9 +22,9 @@ class Validation(NamedTuple):
 
 
 def validate(
-    net: Darknet, dataset: Dataset, names: list[str], device: str, iou: float
+    net: Network, dataset: Dataset, names: list[str], device: str, iou: float
 ) -> Validation:
-    model = Model(net.graph, net.weights(), Spec.of(net.graph, names))
+    model = Loaded(Spec.of(net.graph, names), net.graph, net.weights())
     if not net.graph.detects:
         accuracy = topk.accuracy(dataset, Classifier(model, engine="torch", device=device), 5)
         return Validation("top-1", accuracy.top1, {"top-5": accuracy.topk}, [])
@@ -33,4 +33,4 @@ def validate(
     samples = detector.stream(map(Path, dataset.images[:PICTURES]))
     details = {f"AP/{each.name}": each.ap for each in result.classes}
     pictures = [draw(image, found[:100]) for image, found in samples]
-    return Validation(f"mAP{100 * iou:g}", result.map50, details, pictures)
+    return Validation(f"mAP{100 * iou:g}", result.map, details, pictures)

@@ -1,4 +1,4 @@
-"""The result for one image, and the step that makes it from an engine's candidates."""
+"""The result for one image."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..model import Spec
 from .boxes import Floats, to_corners
-from .geometry import Placement, Size
-from .nms import suppress
+from .geometry import Size
 from .sources import Origin
 
 
@@ -25,18 +23,6 @@ class Detections:
     image_size: Size
     class_names: Sequence[str] = field(repr=False)
     origin: Origin = Origin()
-
-    @classmethod
-    def from_candidates(
-        cls, rows: Floats, spec: Spec, size: Size, threshold: float, nms: float, origin: Origin
-    ) -> "Detections":
-        """`rows` are the candidates whose gate is above the threshold."""
-        row, classes = np.divmod(np.flatnonzero(rows[:, 5:] > threshold), rows.shape[1] - 5)
-        scores = rows[row, 5 + classes]
-        boxes = Placement.of(size, spec.input.size, spec.resize).undo(rows[row, :4])
-        finite = np.flatnonzero(np.isfinite(boxes).all(1))
-        kept = suppress(boxes[finite], scores[finite], classes[finite], nms, spec.nms_exponent)
-        return cls(boxes, scores, classes, size, spec.names, origin)[finite[kept]]
 
     @cached_property
     def xyxy(self) -> Floats:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..model import Resize
+from ..cfg.graph import Resize
 from .boxes import Floats
 
 Size = tuple[int, int]  # width, height
@@ -31,3 +31,8 @@ class Placement(NamedTuple):
             return boxes
         growth = np.divide(self.canvas, self.inner, dtype=np.float32)
         return np.concatenate([(boxes[:, :2] - 0.5) * growth + 0.5, boxes[:, 2:] * growth], 1)
+
+
+def rgb_order(channels: int) -> list[int]:
+    """Where each of the network's channels lies in an OpenCV image."""
+    return [2, 1, 0, 3][:channels] if channels in (3, 4) else list(range(channels))

@@ -31,7 +31,9 @@ def read_image(path: StrPath, channels: int = 3) -> Image:
         data = np.fromfile(path, np.uint8)  # cv2.imread fails on some paths on Windows
     try:
         image = cv2.imdecode(data, READ_MODES.get(channels, cv2.IMREAD_COLOR))
-    except cv2.error:
+    except cv2.error as error:
+        if error.code == cv2.Error.StsNoMem:
+            raise MemoryError from error
         image = None
     if image is None:
         raise DarknetError(Problem(Path(path), None, "the image is damaged or cut short"))
@@ -58,6 +60,7 @@ def with_channels(image: Image, channels: int) -> Image:
 
 
 def write_image(path: StrPath, image: Image) -> None:
+    """In the format that the name's suffix says."""
     suffix = Path(path).suffix
     if not cv2.haveImageWriter(f"image{suffix}"):
         raise DarknetError(Problem(Path(path), None, "use a name that ends in .jpg or .png"))

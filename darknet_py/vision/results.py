@@ -6,19 +6,14 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
-from ..files import StrPath, protect_other_kinds, replacing
+from ..files import StrPath, replacing
 from .detections import Detections
-
-
-def protect_from_json(path: StrPath | None) -> None:
-    protect_other_kinds(path, ".json", (b"{", b"[\n{", b"[\n]", b"[\r\n"))
 
 
 @contextmanager
 def writing_json_list(path: StrPath) -> Iterator[Callable[[Any], None]]:
     """A function that appends one element to a JSON array."""
     numbers = count()
-    protect_from_json(path)
     with (
         replacing(path) as draft,
         open(draft, "w", encoding="utf-8", errors="backslashreplace") as file,

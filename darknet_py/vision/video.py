@@ -9,7 +9,8 @@ import cv2
 
 from .. import limits
 from ..errors import DarknetError, Problem
-from ..files import StrPath, blaming, replacing
+from ..files import StrPath, blaming
+from ..outputs import Outputs
 from .images import Image
 
 CODECS = {".mp4": "mp4v", ".m4v": "mp4v", ".mov": "mp4v", ".avi": "MJPG", ".mkv": "mp4v"}
@@ -67,7 +68,9 @@ class Video:
 
 
 @contextmanager
-def writing_video(path: StrPath, fps: float, first: Image) -> Iterator[Callable[[Image], None]]:
+def writing_video(
+    outputs: Outputs, path: StrPath, fps: float, first: Image
+) -> Iterator[Callable[[Image], None]]:
     """A function that appends a frame. All frames take the size of `first`."""
     codec, size = CODECS.get(Path(path).suffix.lower()), (first.shape[1], first.shape[0])
     if codec is None:
@@ -81,7 +84,7 @@ def writing_video(path: StrPath, fps: float, first: Image) -> Iterator[Callable[
         writer.write(frame if frame.shape == first.shape else cv2.resize(frame, size))
         written += 1
 
-    with replacing(path) as draft:
+    with outputs.writing(path) as draft:
         writer = cv2.VideoWriter(str(draft), cv2.VideoWriter.fourcc(*codec), fps, size)
         try:
             yield append

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 from ..cfg.graph import Graph, Node
 from ..cfg.sections import Layer, Stored
 from ..errors import DarknetError, Problem
-from ..files import StrPath, blaming, protect_other_kinds, replacing
+from ..files import StrPath, blaming, replacing
 from .diagnosis import explain_length, explain_start, whole_layers
 
 Array = NDArray[np.float32]
+
+EPSILON = 1e-5  # what batch norm adds to a variance before it takes the root
 
 
 @dataclass
@@ -38,9 +40,13 @@ def array_name(layer: int, tensor: str) -> str:
 
 def read_header(path: StrPath) -> Header:
     with blaming(path, "read"), open(path, "rb") as file:
-        start, size = file.read(512), os.fstat(file.fileno()).st_size
+        return _header(file)
+
+
+def _header(file: BinaryIO) -> Header:
+    start, size = file.read(512), os.fstat(file.fileno()).st_size
     if cause := explain_start(start):
-        raise DarknetError(Problem(Path(path), None, *cause))
+        raise DarknetError(Problem(Path(file.name), None, *cause))
     major, minor = struct.unpack_from("<2i", start)
     transposed = max(major, minor) > 1000
     seen = struct.Struct("<Q" if major * 10 + minor >= 2 and not transposed else "<I")
@@ -50,18 +56,22 @@ def read_header(path: StrPath) -> Header:
 
 def read_weights(path: StrPath, graph: Graph, *, prefix: bool = False) -> Weights:
     """The file's arrays. With `prefix` it may end between two layers, as a backbone does."""
-    header = read_header(path)
-    layers = whole_layers(graph, header.body)
-    if layers is None or (layers < len(graph.nodes) and not prefix):
-        cause = explain_length(graph, header.length, header.body)
-        raise DarknetError(Problem(Path(path), None, *cause))
-
-    arrays = {}
+    # One opening serves for all, so a file that is replaced meanwhile is still read whole.
     with blaming(path, "read"), open(path, "rb") as file:
+        header = _header(file)
+        layers = whole_layers(graph, header.body)
+        if layers is None or (layers < len(graph.nodes) and not prefix):
+            cause = explain_length(graph, header.length, header.body)
+            raise DarknetError(Problem(Path(path), None, *cause))
+
+        arrays = {}
+        used = graph.upstream(graph.outputs)
         file.seek(header.length)
         for node, tensor in _blocks(graph, layers):
-            values = np.fromfile(file, "<f4", tensor.total)
-            if fault := _explain_values(values, node, tensor):
+            values = np.empty(tensor.total, "<f4")
+            if file.readinto(values.data) < values.nbytes:
+                raise OSError("it was cut short while it was being read")
+            if node.index in used and (fault := _explain_values(values, node, tensor)):
                 raise DarknetError(Problem(Path(path), None, *fault))
             if tensor.transposed or (header.transposed and tensor.name == "linear.weight"):
                 values = values.reshape(-1, tensor.shape[0]).T.ravel()
@@ -71,7 +81,6 @@ def read_weights(path: StrPath, graph: Graph, *, prefix: bool = False) -> Weight
 
 def write_weights(path: StrPath, graph: Graph, weights: Weights, layers: int | None = None) -> None:
     """Write the first `layers` layers, or all of them."""
-    protect_other_kinds(path, ".weights", (bytes(4),))  # the major version is 0
     with replacing(path) as draft, open(draft, "wb") as file:
         file.write(struct.pack("<3iQ", 0, 2, 5, weights.seen))
         for node, tensor in _blocks(graph, layers):
@@ -81,26 +90,18 @@ def write_weights(path: StrPath, graph: Graph, weights: Weights, layers: int | N
             file.write(np.ascontiguousarray(values, "<f4").data)
 
 
-def write_partial(source: StrPath, graph: Graph, target: StrPath, layers: int) -> None:
-    """Copy layers 0 to `layers` - 1, as a backbone to start training from."""
-    if not 0 < layers <= len(graph.nodes):
-        raise DarknetError(f"the number of layers must be 1 to {len(graph.nodes)}, not {layers}")
-    arrays = read_weights(source, graph, prefix=True).arrays
-    for node, tensor in _blocks(graph, layers):
-        if array_name(node.index, tensor.name) not in arrays:
-            raise DarknetError(Problem(Path(source), None, f"the file ends before {node}"))
-    write_weights(target, graph, Weights(arrays), layers)
-
-
 def _blocks(graph: Graph, layers: int | None) -> Iterator[tuple[Node[Layer], Stored]]:
     return ((node, tensor) for node in graph.nodes[:layers] for tensor in node.tensors)
 
 
 def _explain_values(values: Array, node: Node[Layer], tensor: Stored) -> tuple[str, str] | None:
+    """Only what would make Darknet's own output NaN is a fault."""
+    if tensor.name == "norm.running_var" and not np.isnan(values).any():
+        if values.min() > -EPSILON:  # training on a GPU leaves dead channels a little below 0
+            return None
+        message = f"{node} gets a negative batch-norm variance"
+        return message, "the file is laid out differently, so it belongs to another cfg"
     if faulty := values.size - np.count_nonzero(np.isfinite(values)):
         message = f"{node} has {faulty:,} values that are NaN or infinite"
         return message, "the training run that wrote it had diverged: use an earlier checkpoint"
-    if tensor.name == "norm.running_var" and values.min() < 0:
-        message = f"{node} gets a negative batch-norm variance"
-        return message, "the file is laid out differently, so it belongs to another cfg"
     return None

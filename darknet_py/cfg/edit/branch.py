@@ -7,7 +7,6 @@ import math
 from statistics import geometric_mean
 
 from ...errors import DarknetError, Problem
-from ..agreement import feeder
 from ..graph import INPUT, Graph, Node
 from ..keys import keys_of
 from ..resolve import resolve
@@ -36,7 +35,7 @@ def with_head(cfg: Cfg, stride: int) -> Cfg:
         )
 
     model = _neighbour(heads, stride)
-    output = feeder(graph, model)
+    output = graph.feeder(model)
     if output is None:
         raise DarknetError(
             graph.problem(model, None, "no convolution feeds this head to take after")

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from ...errors import DarknetError
-from ..agreement import feeder
 from ..graph import Graph
 from ..resolve import resolve
 from ..sections import AnchorHead
@@ -15,7 +14,7 @@ def with_head_values(graph: Graph, values: Mapping[int, Mapping[str, object]]) -
     edited = resolve(graph.cfg.with_values({index + 1: keys for index, keys in values.items()}))
     filters: dict[int, dict[str, int]] = {}
     for head in edited.all(AnchorHead):
-        conv = feeder(edited, head)
+        conv = edited.feeder(head)
         if conv:
             filters[conv.index + 1] = {"filters": head.section.channels}
         elif head.inputs[0].channels != head.section.channels:

@@ -29,11 +29,11 @@ from .rare import (
     Reorg3d,
 )
 
-LAYERS: tuple[type[Layer], ...] = (
+LAYER_TYPES: tuple[type[Layer], ...] = (
     Convolutional, Shortcut, Route, Upsample, Maxpool, Yolo, GaussianYolo, Region, Avgpool,
     Dropout, ScaleChannels, Sam, Connected, Batchnorm, Softmax, Cost, Reorg, Reorg3d,
     LocalAvgpool, Crop, Local, Detection, Implicit, Activate, Empty, Contrastive,
 )  # fmt: skip
 
-BY_NAME = {name: kind for kind in LAYERS for name in (kind.name, *kind.aliases)}
+BY_NAME = {name: kind for kind in LAYER_TYPES for name in (kind.name, *kind.aliases)}
 RECURRENT = ("rnn", "gru", "lstm", "crnn", "conv_lstm", "history")

@@ -70,11 +70,12 @@ class AnchorHead(BoxHead):
 
     box_fields: ClassVar[int] = 4
 
-    anchors: tuple[float, ...] = key((), "width and height of each anchor", 1e-6)
+    anchors: tuple[float, ...] = key((), "width and height of each anchor", 0)
 
     @property
     def pairs(self) -> list[Anchor]:
-        return list(zip(self.anchors[::2], self.anchors[1::2], strict=False))[: self.num]
+        sides = [max(side, 1e-6) for side in self.anchors]  # calc_anchors can round a side to 0
+        return list(zip(sides[::2], sides[1::2], strict=False))[: self.num]
 
     @property
     def slots(self) -> tuple[int, ...]:

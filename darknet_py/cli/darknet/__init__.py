@@ -1,0 +1,1 @@
+"""Darknet's own command lines, with the printed lines and file names that scripts expect."""

@@ -1,0 +1,94 @@
+"""Darknet's `detector train` and `classifier train`."""
+
+import logging
+import os
+import shutil
+import sys
+from argparse import Namespace
+from functools import partial
+from pathlib import Path
+
+from tqdm import tqdm
+
+from ...cfg.datafile import DataFile
+from ...errors import DarknetError, Problem, log
+from ...models.model import Model
+from ...outputs import Outputs
+from ...training.loop import Options, Step
+from ...training.run import Run
+from ...training.train import train as train_model
+from ...weights.file import read_header
+
+SECONDS_TO_SAVE = 3600  # that workers get after a signal, which may come during a validation
+
+
+def train(args: Namespace) -> int:
+    gpus = (args.gpus or "0").split(",")
+    if len(gpus) > 1 and "WORLD_SIZE" not in os.environ:
+        return _launch(gpus, args.words)
+    device = f"cuda:{gpus[0]}" if len(gpus) == 1 and gpus != ["0"] else args.device
+
+    data, model = DataFile.read(args.data), Model.of(args.cfg, args.weights)
+    graph = model.graph.require_sound()
+    net, run = graph.net, Run(Path(data.text("backup", "backup")), graph.cfg.stem)
+    seen = read_header(model.weights_file).seen if model.weights_file and not args.clear else 0
+    if 0 < net.max_batches <= seen // net.batch:
+        done = f"{seen // net.batch:,} iterations of max_batches={net.max_batches}"
+        message = f"nothing is left to do: it has had {done}"
+        hint = "raise max_batches to train on, or add -clear to start counting from 0"
+        raise DarknetError(Problem(args.weights, None, message, hint))
+    iou = getattr(args, "iou_thresh", 0.5)
+
+    def print_step(step: Step) -> None:
+        hours = (net.max_batches - step.iteration) * step.seconds / 3600
+        tqdm.write(
+            f" {step.iteration}: {step.loss:f}, {step.average_loss:f} avg loss, "
+            f"{step.rate:f} rate, {step.seconds:f} seconds, "
+            f"{step.iteration * net.batch} images, {hours:f} hours left"
+        )
+        if step.score is not None:
+            measure = f"mean_average_precision (mAP@{iou:.2f})" if graph.detects else "top 1"
+            tqdm.write(f"\n {measure} = {step.score:f} ")
+        for name in ("chart.png", f"chart_{run.stem}.png") if step.saved else ():
+            copy = partial(shutil.copyfile, run.file("_chart.png"))
+            try:
+                Outputs(overwrite=args.overwrite).write_together({Path(name): copy})
+            except DarknetError:
+                log.warning("left %s as it was: the chart is %s", name, run.file("_chart.png"))
+        sys.stdout.flush()
+
+    usual = 1000 if net.max_batches < 10000 or not graph.detects else 10000
+    options = Options(
+        save_every=data.count("savelast") or 100,
+        keep_every=data.count("saveweights") or usual,
+        iou=iou,
+        continue_from_seen=not args.clear,
+        on_step=print_step,
+    )
+    # Darknet would overwrite an earlier run in `backup`. Here that moves it to a subfolder.
+    train_model(args.data, model, out=run.folder, device=device, overwrite=True, options=options)
+    return 0
+
+
+def _launch(gpus: list[str], words: list[str]) -> int:
+    """One process per GPU. torchrun works inside this process, and passes its signals on."""
+    from torch.distributed import run as torchrun
+    from torch.distributed.elastic.multiprocessing import SignalException
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    if any(visible) and all(each.isdecimal() and int(each) < len(visible) for each in gpus):
+        gpus = [visible[int(each)] for each in gpus]
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+    os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", str(SECONDS_TO_SAVE))
+    logging.getLogger("torch.distributed").setLevel(logging.CRITICAL)  # the workers explain
+    launch = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={len(gpus)}"]
+    try:
+        torchrun.run(torchrun.parse_args([*launch, "-m", "--", "darknet_py", *words]))
+    except SignalException:
+        return 130
+    except ChildFailedError as error:
+        raise DarknetError(
+            f"a worker ended with status {error.get_first_failure()[1].exitcode}"
+        ) from None
+    return 0

@@ -1,0 +1,1 @@
+"""Carries weights from a graph to an edited one, keeping what the network computes."""

@@ -1,0 +1,95 @@
+"""The engines, what each can do, and which one a job gets. None is imported until it is chosen."""
+
+import os
+import sys
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..errors import DarknetError
+from ..extras import installed
+from ..forks import inherited_modules
+
+if TYPE_CHECKING:
+    from ..models.loaded import Exported, Loaded
+    from .base import Calibration, Engine
+
+
+class Abilities(NamedTuple):
+    """Of the engine whose `open_engine` is in the module of the same name."""
+
+    library: str
+    precisions: tuple[str, ...]
+    gpus: bool = False
+    exports: bool = False  # it runs .onnx files
+    forks: bool = True  # it works in a forked child of a process that has used it
+
+
+# `auto` takes the first that can do the job.
+ENGINES = {
+    "openvino": Abilities("openvino", ("float32", "bfloat16", "int8"), exports=True, forks=False),
+    "torch": Abilities("torch", ("float32", "bfloat16", "float16"), gpus=True),
+    "onnxruntime": Abilities("onnxruntime", ("float32",), exports=True),
+}
+PRECISIONS = ("float32", "bfloat16", "float16", "int8")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the user asked for."""
+
+    engine: str = "auto"
+    precision: str = "float32"
+    device: str = "auto"
+    calibration: "Calibration | None" = None
+    images: int | None = None  # in the whole job, if that is known
+
+    def __post_init__(self) -> None:
+        for value, known in (self.engine, ("auto", *ENGINES)), (self.precision, PRECISIONS):
+            if value not in known:
+                raise DarknetError(f"{value!r} is not one of {', '.join(known)}")
+
+
+def open_engine(model: "Loaded | Exported", choice: Choice) -> "Engine":
+    """The engine that was named, or else the fastest that can run this model as asked."""
+    names = list(ENGINES) if choice.engine == "auto" else [choice.engine]
+    obstacles = {name: _obstacle(ENGINES[name], model, choice) for name in names}
+    able = [name for name in names if not obstacles[name]]
+    if not able:
+        raise DarknetError(*(f"the {name} engine {why}" for name, why in obstacles.items()))
+    prefer_gpu = len(able) > 1 and choice.device == "auto" and _has_cuda()
+    # One that is not installed comes last, and then says how to install it.
+    name = min(
+        able, key=lambda n: (not installed(ENGINES[n].library), prefer_gpu > ENGINES[n].gpus)
+    )
+    if "torch" in inherited_modules:
+        sys.modules["torch"].set_num_threads(1)  # it would wait for its parent's threads
+    return import_module(f".{name}", __package__).open_engine(model, choice)
+
+
+def _obstacle(engine: Abilities, model: "Loaded | Exported", choice: Choice) -> str | None:
+    if choice.device not in ("auto", "cpu") and not engine.gpus:
+        return f"runs on the cpu, not on {choice.device}"
+    if choice.precision not in engine.precisions:
+        return f"has no {choice.precision}"
+    if not hasattr(model, "graph") and (not engine.exports or choice.precision == "int8"):
+        return f"cannot run an .onnx file in {choice.precision}: give the cfg and weights"
+    if engine.library in inherited_modules and not engine.forks:
+        return 'would hang in this forked process: use the "spawn" start method or engine="auto"'
+    return None
+
+
+def _has_cuda() -> bool:
+    """Importing torch takes a second, so ask it only if there is a driver and a GPU build."""
+    drivers = "/dev/nvidiactl", "/dev/dxg", "/dev/kfd", "C:/Windows/System32/nvcuda.dll"
+    if "torch" not in sys.modules:
+        spec = find_spec("torch")
+        libraries = Path(spec and spec.origin or "").with_name("lib")
+        gpu_build = any(any(libraries.glob(f"*torch_{kind}*")) for kind in ("cuda", "hip"))
+        if not (gpu_build and any(map(os.path.exists, drivers))):
+            return False
+    import torch
+
+    return torch.cuda.is_available()
