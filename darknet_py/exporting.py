@@ -39,7 +39,7 @@ def export(
     shapes = [(count, *model.spec.input) for count in ((1, 3) if dynamic_batch else (1,))]
     if dynamic_size:
         shapes.append((1, *_another_size(model.graph)))
-    with Outputs(source.files, overwrite).writing(out) as draft:
+    with Outputs("export", source.files, overwrite).writing(out) as draft:
         contents = to_onnx(model, dynamic_batch, dynamic_size)
         module, runtime = onnx_module(model), OnnxRuntime(contents)
         for shape in shapes:

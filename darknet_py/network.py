@@ -1,7 +1,9 @@
 """`Darknet`: the torch network of a model, with its files and class names."""
 
+from contextlib import suppress
 from dataclasses import replace
 
+from .errors import DarknetError
 from .files import StrPath
 from .models.model import AnyCfg, AnyWeights, Model
 from .models.names import Names
@@ -43,5 +45,7 @@ class Darknet(Network):
         """Keep where the class names are to be found, but not a second copy of the weights."""
         cfg, file = model.graph.cfg, model.weights_file
         graph = replace(model.graph, cfg=replace(cfg, path=cfg.path and cfg.path.absolute()))
-        names = None if model.names is None else model.classes.names
+        names = model.names
+        with suppress(DarknetError):  # a fault in them shows when they are needed
+            names = model.own_classes.names
         self.origin = Model(graph, None, names, file and file.absolute())

@@ -1,10 +1,10 @@
 """The one rule for replacing a file.
 
 A job never writes over its own inputs. It replaces another file only if that is an unchanged
-earlier output of ours, or if the user says `overwrite`.
+earlier output of the same kind of job, or if the user says `overwrite`.
 
-The proof is a mark: an empty file in the cache, named by a hash of the output's path and contents.
-It is made before the output appears, so a job that is killed at any moment can be run again.
+The proof is a mark: an empty file in the cache, named by a hash of the kind, the path and the
+contents. It is made before the output appears, so a job that is killed can be run again.
 Training leaves no marks, and so nothing replaces a trained model.
 """
 
@@ -15,24 +15,30 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Literal
 
 from .errors import DarknetError, Problem
 from .files import StrPath, blaming, cache_folder, is_stream, replacing
 from .workers import deferring_interrupts
 
+Kind = Literal["model", "backbone", "export", "dataset", "results"]
 Writer = Callable[[Path], object]  # writes a whole file to the path that it is given
 
 # A report can be made again, so a report replaces any other: ours, or one by C Darknet.
-REPORT_START = re.compile(rb'[\s[]*{\s*"(frame_id|filename|image_id|protocol|top1)"')
-JSON_DATA_START = re.compile(rb'(\xef\xbb\xbf)?[\s[]*{\s*"')
+REPORT_START = re.compile(
+    rb'[\s[]*{\s*("frame_id"|"protocol"|"top1"|"filename": .*, "top"|"image_id".*"score")'
+)
+JSON_DATA = re.compile(rb'["\d]')  # any string or number
 
 
 class Outputs:
     """The files that one job writes, given those that it reads."""
 
-    def __init__(self, inputs: Iterable[StrPath | None] = (), overwrite: bool = False) -> None:
+    def __init__(
+        self, kind: Kind, inputs: Iterable[StrPath | None] = (), overwrite: bool = False
+    ) -> None:
         self.inputs = {_identity(path) for path in inputs if path} - {None}
-        self.overwrite = overwrite
+        self.kind, self.overwrite = kind, overwrite
 
     def claim(self, *paths: StrPath) -> None:
         """Raise, before any work is spent, if one of these files may not be replaced."""
@@ -44,7 +50,7 @@ class Outputs:
         if os.path.isfile(path) and _identity(path) not in self.inputs:
             with blaming(path, "write"), open(path, "rb") as file:
                 start = file.read(256)
-            spare = Path(path).suffix.lower() == ".json" and not JSON_DATA_START.match(start)
+            spare = Path(path).suffix.lower() == ".json" and not JSON_DATA.search(start)
             if spare or REPORT_START.match(start):
                 return
         self.claim(path)
@@ -53,7 +59,7 @@ class Outputs:
     def writing(self, path: StrPath) -> Iterator[Path]:
         """Yield a draft to write to, which becomes `path` if all goes well."""
         self.claim(path)
-        with _marking(Path(path)) as draft:
+        with _marking(self.kind, Path(path)) as draft:
             yield draft
             self.claim(path)  # somebody may have put a file there during a long job
 
@@ -63,7 +69,7 @@ class Outputs:
             drafts = {}
             for path, write in files.items():
                 if write:
-                    drafts[path] = renames.enter_context(_marking(path))
+                    drafts[path] = renames.enter_context(_marking(self.kind, path))
                     write(drafts[path])
             changing = [path for path in files if not _same_contents(path, drafts.get(path))]
             self.claim(
@@ -71,7 +77,7 @@ class Outputs:
             )
             for path in files.keys() - drafts.keys():
                 with blaming(path, "remove"):
-                    _remove(_marks(path, path))
+                    disown(self.kind, path)
                     path.unlink(missing_ok=True)
 
     def _refusal(self, path: Path) -> Problem | None:
@@ -82,25 +88,30 @@ class Outputs:
         if _identity(path) in self.inputs:
             message = "this output would overwrite one of the inputs"
             return Problem(path, None, message, "choose another name")
-        if self.overwrite or not os.path.getsize(path) or is_ours(path):
+        if self.overwrite or not os.path.getsize(path) or is_ours(self.kind, path):
             return None
         message = "this would overwrite a file that darknet-py did not write, or that has changed"
         return Problem(path, None, message, "choose another name, or add --overwrite")
 
 
-def is_ours(path: Path) -> bool:
+def is_ours(kind: Kind, path: Path) -> bool:
     """Whether the file is an earlier output, and nobody has changed it."""
-    return any(map(os.path.exists, _marks(path, path)))
+    return any(map(os.path.exists, _marks(kind, path, path)))
+
+
+def disown(kind: Kind, path: Path) -> None:
+    """From now on, the file counts as the user's."""
+    _remove(_marks(kind, path, path))
 
 
 @contextmanager
-def _marking(path: Path) -> Iterator[Path]:
+def _marking(kind: Kind, path: Path) -> Iterator[Path]:
     """As `replacing`, and the new contents take over the mark of the old."""
     with replacing(path) as draft:
         yield draft
         if is_stream(path):
             return
-        old_marks, new_marks = _marks(path, path), _marks(path, draft)
+        old_marks, new_marks = _marks(kind, path, path), _marks(kind, path, draft)
         for mark in new_marks:
             with suppress(OSError):
                 mark.parent.mkdir(parents=True, exist_ok=True)
@@ -115,14 +126,14 @@ def _remove(marks: Iterable[Path]) -> None:
             mark.unlink()
 
 
-def _marks(path: Path, contents: Path) -> list[Path]:
+def _marks(kind: Kind, path: Path, contents: Path) -> list[Path]:
     """Where the mark may lie: in the cache or, if that cannot be written, beside the output."""
     try:
         with open(contents, "rb") as file:
             digest = hashlib.file_digest(file, "sha256")
     except OSError:
         return []
-    digest.update(os.fsencode(os.path.realpath(path)))
+    digest.update(os.fsencode(kind + os.path.realpath(path)))
     folders = cache_folder() / "written", path.parent / ".darknet_py"
     return [folder / digest.hexdigest() for folder in folders]
 

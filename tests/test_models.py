@@ -208,6 +208,11 @@ def test_the_stem_comes_before_any_other_file(here, caplog):
     assert detector("other.cfg", "tiny_best.weights", names="t.names").names == list("xyz")
 
 
+def test_a_number_after_the_stem_may_be_another_model(here):
+    dk.edit("tiny.cfg", "tiny_2.cfg", weights="tiny.weights", classes=2)
+    assert detector("tiny_2.cfg", "tiny_2.weights").names == ["0", "1"]
+
+
 def test_another_file_is_announced(here, cli):
     Path("tiny.names").rename("ppe.names")
     printed = cli("detect", "tiny.cfg", "tiny.weights", SCENE, "--engine", "torch")

@@ -88,10 +88,48 @@ def test_predictions_jpg_follows_the_rule_and_never_fails_the_job(cli):
 
 def test_a_report_replaces_a_report_and_not_annotations(cli):
     Path("r.json").write_text('[\n{\n "frame_id":1, \n "filename":"a.jpg"}]')  # as C Darknet's
-    Path("instances.json").write_text('{"images": []}')
     cli("detect", *TINY, SCENE, "--json", "r.json")
     cli("eval", "obj.data", *TINY, "--json", "r.json")
-    cli("eval", "obj.data", *TINY, "--json", "instances.json", status=1)
+    for data in '{"images": []}', '["disc"]', '[{"filename": "a.jpg", "boxes": []}]':
+        for encoding in "utf-8", "utf-16":
+            Path("instances.json").write_text(data, encoding)
+            cli("eval", "obj.data", *TINY, "--json", "instances.json", status=1)
+
+
+def test_a_job_replaces_only_outputs_of_its_own_kind(cli):
+    Path("boxes.list").write_text("scene.png 1,1,30,30,0")
+    cli("convert", "boxes.list", "-o", "set", "--names", "tiny.names")
+    cli("edit", "tiny.cfg", "--weights", "tiny.weights", "-o", "set/new.cfg")
+    before = snapshot()
+    cli(
+        "edit",
+        "tiny.cfg",
+        "--weights",
+        "tiny.weights",
+        "--keep",
+        "disc",
+        "-o",
+        "set/obj.cfg",
+        status=1,
+    )
+    cli("detect", *TINY, "scene.png", "--out", "set/images", status=1)
+    cli("partial", *TINY, "set/new.weights", 3, status=1)
+    assert snapshot() == before
+
+
+def test_a_run_takes_over_the_cfg_and_names_that_an_edit_left():
+    dk.edit("tiny.cfg", "my.cfg", weights="tiny.weights", schedule=2)
+    dk.train("obj.data", "my.cfg", "my.weights", out=".")
+    with pytest.raises(dk.DarknetError, match="my.names"):
+        dk.edit("tiny.cfg", "my.cfg", weights="tiny.weights", names=["wedge", "disc", "block"])
+
+
+def test_names_go_along_with_a_cfg_or_weights():
+    dk.edit("tiny.cfg", "new.cfg", size=128)
+    assert Path("new.names").read_text() == Path("tiny.names").read_text()
+    dk.edit("tiny.cfg", "new.cfg", names={0: "wedge", 1: "disc", 2: "block"})
+    dk.transfer(*TINY, "new.cfg", "tiny_2.weights")
+    assert dk.Detector("tiny.cfg", "tiny_2.weights")(SCENE).names == dk.Detector(*TINY)(SCENE).names
 
 
 def test_running_twice_works_without_a_cache(cli, monkeypatch):
@@ -140,7 +178,10 @@ def test_an_edit_writes_all_its_files_or_none(monkeypatch, stop):
 
 
 def test_a_file_that_appears_during_the_job_is_kept():
-    with pytest.raises(dk.DarknetError, match="overwrite"), Outputs().writing("a.mp4") as draft:
+    with (
+        pytest.raises(dk.DarknetError, match="overwrite"),
+        Outputs("results").writing("a.mp4") as draft,
+    ):
         draft.write_text("ours")
         Path("a.mp4").write_text("theirs")
     assert Path("a.mp4").read_text() == "theirs"

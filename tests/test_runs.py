@@ -114,6 +114,22 @@ def test_on_other_data_the_scores_start_anew(caplog):
     assert result.best_score < 0.1
 
 
+def test_a_finished_run_on_other_data_reports_each_score_truly():
+    set_keys("tiny.cfg", {0: {"learning_rate": 0.003}})
+    train(options=Options(validate_every=1))
+    rewrite(Path("valid.txt"), "images/shapes1.png\n", "")
+    result = train(resume=True)
+    for weights, score in (result.final, result.final_score), (result.best, result.best_score):
+        assert score == pytest.approx(dk.evaluate("obj.data", result.cfg, weights).map50, abs=1e-4)
+
+
+def test_darknets_command_keeps_the_names_of_a_model_in_its_backup_folder(cli):
+    Path("other.names").write_text("wedge\ndisc\nblock\n")
+    Path("obj.data").write_text("train=train.txt\nvalid=valid.txt\nnames=other.names\nbackup=.\n")
+    assert "tiny.names" in cli("detector", "train", "obj.data", "tiny.cfg", status=1).err
+    assert "another order" in cli("detector", "map", "obj.data", "tiny.cfg", "tiny.weights").err
+
+
 def test_moving_the_project_keeps_the_scores(monkeypatch, tmp_path_factory, caplog):
     train()
     monkeypatch.chdir(shutil.copytree(".", tmp_path_factory.mktemp("moved") / "p"))

@@ -1,7 +1,7 @@
 """`.data` and `.names` files."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import DarknetError, Problem, report
@@ -24,7 +24,7 @@ class DataFile:
     @classmethod
     def read(cls, path: StrPath) -> "DataFile":
         lines: dict[str, Line] = {}
-        problems = []
+        problems, near_misses = [], {}
         for number, text in read_lines(path, comment=COMMENT):
             found = DATA_LINE.parse_string(text)
             key = found.key.strip().lower()
@@ -42,11 +42,14 @@ class DataFile:
                 if value := text[found.locn_start : found.locn_end].strip().strip("\"'"):
                     lines[key] = Line(number, key=key, value=value)
             elif meant := "valid" if key.startswith("val") else nearest(key, KEYS):
-                hint = f"did you mean {meant}?"
-                problems.append(Problem(Path(path), number, f"unknown key {key}", hint))
+                near_misses[meant] = Problem(
+                    Path(path), number, f"unknown key {key}", f"did you mean {meant}?"
+                )
             elif key:
                 message = f"the key {key} is ignored"
                 problems.append(Problem(Path(path), number, message, severity="warning"))
+        for meant, problem in near_misses.items():  # beside the real key, one changes nothing
+            problems.append(replace(problem, severity="warning") if meant in lines else problem)
         report(problems)
         return cls(Path(path), lines)
 

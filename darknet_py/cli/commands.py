@@ -39,7 +39,9 @@ def detect(args: Namespace) -> int:
 
     model, sources = _split_model(args.words)
     items = list(expand(sources))
-    outputs = Outputs([*model, *sources, args.names, *sinks.files_of(items)], args.overwrite)
+    outputs = Outputs(
+        "results", [*model, *sources, args.names, *sinks.files_of(items)], args.overwrite
+    )
     with ExitStack() as stack:
         chosen = [sinks.printer()]
         if args.json:
@@ -66,7 +68,7 @@ def classify(args: Namespace) -> int:
     items, failures = list(expand(sources)), Failures()
     if args.json:
         inputs = [*model, *sources, args.names, *files_of(items)]
-        Outputs(inputs, args.overwrite).claim_report(args.json)
+        Outputs("results", inputs, args.overwrite).claim_report(args.json)
     classifier = Classifier(*model, **_engine_options(args), expected_images=count_frames(items))
     json_list = writing_json_list(args.json) if args.json else nullcontext()
     with json_list as append, failures.until_stopped():
@@ -91,7 +93,7 @@ def evaluate(args: Namespace) -> None:
         refuse_unused("with --coco, which has its own", **protocol)
     if args.json:
         inputs = [args.cfg, args.weights, args.data, args.coco, args.names]
-        Outputs(inputs, args.overwrite).claim_report(args.json)
+        Outputs("results", inputs, args.overwrite).claim_report(args.json)
     predictor = predictor_for(args.cfg, args.weights, **_engine_options(args))
     if args.coco and isinstance(predictor, Detector):
         text, figures = reports.coco(args.data, predictor, args.coco)

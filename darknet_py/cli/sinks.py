@@ -105,7 +105,9 @@ def predictions_jpg(overwrite: bool) -> Sink:
     def write(image: Image, found: Detections) -> None:
         if found.origin.frame is None:
             try:
-                with Outputs([found.origin.name], overwrite).writing("predictions.jpg") as draft:
+                with Outputs("results", [found.origin.name], overwrite).writing(
+                    "predictions.jpg"
+                ) as draft:
                     write_image(draft, draw(image, found))
             except DarknetError as error:
                 log.warning("%s", replace(error.problems[0], severity="warning"))

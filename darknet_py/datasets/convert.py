@@ -81,7 +81,7 @@ def convert(
             keys.append(f"{split} = {split}.txt")
     files[out / "obj.names"] = partial(write_names, names=class_names)
     files[out / "obj.data"] = partial(write_text, text="".join(f"{key}\n" for key in keys))
-    outputs = Outputs([source, *labelled], overwrite)
+    outputs = Outputs("dataset", [source, *labelled], overwrite)
     outputs.claim(*files)
     for path, write in files.items():
         with outputs.writing(path) as draft:

@@ -37,7 +37,7 @@ def edit(
     add_head: int | Sequence[int] = (),
     anchors_per_head: int | None = None,
     fit_anchors: StrPath | None = None,
-    size: tuple[int, int] | None = None,
+    size: tuple[int, int] | int | None = None,
     schedule: StrPath | int | None = None,
     seed: int | None = None,
     overwrite: bool = False,
@@ -52,25 +52,32 @@ def edit(
     if out.suffix != ".cfg":
         raise DarknetError(Problem(out, None, "the new cfg's name must end in .cfg"))
     model = Model.of(cfg, weights, old_names)
-    old = model.graph
-    if model.weights or not (classes or names):  # setting the classes may be the repair it needs
+    old, new_names = model.graph, names is not None
+    if model.weights or not (
+        classes or new_names
+    ):  # setting the classes may be the repair it needs
         old.require_sound()
     if not (model.weights or fit_anchors):
         refuse_unused("without --weights or --fit-anchors", seed=seed)
     trained = model.read_weights()
 
-    old_classes = model.classes if model.weights or keep or old_names else Classes(old.classes)
-    if old.classes == 80 and not old_classes.names and (keep or (names and model.weights)):
+    old_classes = Classes(old.classes)
+    if model.weights or keep or old_names is not None:
+        old_classes = model.classes
+    elif not out.with_suffix(".names").exists() or is_ours("model", out.with_suffix(".names")):
+        with suppress(DarknetError):  # they are only passed on, so a fault in them stops nothing
+            old_classes = model.own_classes
+    if old.classes == 80 and not old_classes.names and (keep or (new_names and model.weights)):
         old_classes = guessed(zoo.bundled("data/coco.names"), 80)
     keep = keep.split(",") if isinstance(keep, str) else keep
     new_classes, former = edited_classes(old_classes, names, classes, keep)
 
     new, report = old.cfg, []
     files: dict[Path, Writer | None] = {}
-    if classes or names or keep:
+    if classes or new_names or keep:
         new = edits.with_classes(new, new_classes.total, former)
     if size:
-        new = edits.with_size(new, *size)
+        new = edits.with_size(new, *((size, size) if isinstance(size, int) else size))
     for stride in [add_head] if isinstance(add_head, int) else add_head:
         new = edits.with_head(new, stride)
     if anchors_per_head is not None:
@@ -97,7 +104,9 @@ def edit(
         report.append(str(moved))
     elif _leaves_weights_stale(out, graph, renames=out.with_suffix(".names") in files):
         files[out.with_suffix(".weights")] = None
-    Outputs([*model.files, old_classes.file, new_classes.file], overwrite).write_together(files)
+    Outputs("model", [*model.files, old_classes.file, new_classes.file], overwrite).write_together(
+        files
+    )
 
     texts = old.cfg.text.splitlines(), new.text.splitlines()
     changes = difflib.unified_diff(*texts, str(old.cfg.path or "cfg"), str(out), n=0, lineterm="")
@@ -114,7 +123,7 @@ def _names_beside(out: Path, classes: Classes) -> dict[Path, Writer | None]:
     present = names_in(path, classes.total)
     if classes.names:
         return {} if present == classes.names else {path: partial(write_names, names=classes.names)}
-    stale = path.exists() and (present is None or is_ours(path))
+    stale = path.exists() and (present is None or is_ours("model", path))
     return {path: None} if stale else {}
 
 

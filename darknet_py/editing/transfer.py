@@ -47,11 +47,13 @@ def transfer(
 
     files: dict[Path, Writer] = {out: partial(write_weights, graph=graph, weights=moved.weights)}
     names_file, cfg_file = out.with_suffix(".names"), out.with_suffix(".cfg")
-    if names is not None and names_in(names_file, classes.total) != classes.names:
+    if classes.names and names_in(names_file, classes.total) != classes.names:
         files[names_file] = partial(write_names, names=classes.labels)
     if cfg_file.is_file() and Model.of(cfg_file).graph.computation != graph.computation:
         files[cfg_file] = graph.cfg.write
-    Outputs([*old.files, old.classes.file, graph.cfg.path], overwrite).write_together(files)
+    Outputs("model", [*old.files, old.classes.file, graph.cfg.path], overwrite).write_together(
+        files
+    )
     moved.written = list(files)
     return moved
 
@@ -79,4 +81,4 @@ def write_partial(
         if any(array_name(node.index, tensor.name) not in arrays for tensor in node.tensors):
             raise DarknetError(Problem(model.weights_file, None, f"the file ends before {node}"))
     write = partial(write_weights, graph=graph, weights=Weights(arrays), layers=layers)
-    Outputs(model.files, overwrite).write_together({Path(out): write})
+    Outputs("backbone", model.files, overwrite).write_together({Path(out): write})

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -35,6 +35,8 @@ class Classes(NamedTuple):
             file = zoo.bundled_names(names)
             listed = read_names(file, total, spare=spare)
             return cls(len(listed), listed, file)
+        if isinstance(names, Mapping):  # from number to name, as Ultralytics gives them
+            names = [name for _, name in sorted(names.items(), key=lambda item: int(item[0]))]
         listed = [str(name) for name in names]
         if total not in (None, len(listed)):
             raise DarknetError(f"got {len(listed)} names for a model of {total} classes")
@@ -51,7 +53,10 @@ class Classes(NamedTuple):
 def own_classes(weights: Path | None, cfg: Path | None, total: int, spare: bool) -> Classes:
     """The names in the file with the model's stem, or else COCO's for official weights."""
     stems = [weights.with_suffix("")] if weights else []
-    stems += [stem.parent / RUN_ENDING.sub("", stem.name) for stem in stems]
+    if weights and (ending := RUN_ENDING.search(weights.stem)):
+        run = weights.parent / weights.stem[: ending.start()]
+        # A number may as well be a size or a version, unless a run lies here.
+        stems += [run] if not ending[1].isdecimal() or Path(f"{run}_last.weights").exists() else []
     stems += [cfg.with_suffix("")] if cfg else []
     for stem in stems:
         if (own := Path(f"{stem}.names")).is_file():

@@ -53,6 +53,7 @@ class Options:
     validate_every: int = 0  # 0 is every four epochs, and at least 100 iterations apart
     iou: float = 0.5
     continue_from_seen: bool = False  # start at the iteration in the weights' header
+    set_aside: bool = False  # move an earlier run out of the way, instead of refusing
     on_step: Callable[[Step], None] | None = None
 
 
@@ -82,14 +83,11 @@ class Loop:
         """An old score cannot be compared with new ones, but the old best weights can."""
         best, scores = self.run.weights("best"), []
         if best.is_file():
-            net = Network(self.job.graph, read_weights(best, self.job.graph))
+            net = self._read("best")
             scores = [[net.seen // self.keys.batch, self._score(net).score]]
             log.info("%s now scores %.2f %%", best, 100 * scores[0][1])
-        if (
-            not scores
-            or abs(scores[0][1] - (self.history.best or 0)) > 1e-3
-            or self.history.conditions
-        ):
+        unchanged = bool(scores) and abs(scores[0][1] - (self.history.best or 0)) < 1e-3
+        if self.history.conditions or not unchanged:  # format 1 knew none: the score must tell
             self.history.scores = scores
 
     def finish(self) -> Trained:
@@ -121,9 +119,17 @@ class Loop:
             if self.monitor:
                 self.monitor.close()
         scores = self.team.from_leader(lambda: [score for _, score in history.scores] or [0.0])
+        final = self.team.from_leader(self._final_score)
         return Trained(
-            run.file(".cfg"), run.weights("final"), run.weights("best"), scores[-1], max(scores)
+            run.file(".cfg"), run.weights("final"), run.weights("best"), final, max(scores)
         )
+
+    def _final_score(self) -> float:
+        """A finished run that is resumed on other data has only scored its best weights again."""
+        scores = {iteration: score for iteration, score in self.history.scores}  # noqa: C416
+        if self.history.iteration in scores:
+            return scores[self.history.iteration]
+        return self._score(self._read("final")).score
 
     def _iterate(self) -> None:
         history, keys = self.history, self.keys
@@ -232,6 +238,9 @@ class Loop:
     def _save_state(self) -> None:
         self.run.save_state(self.history, self.learner.state())
         self._write(self.learner.net, "last")
+
+    def _read(self, tag: str) -> Network:
+        return Network(self.job.graph, read_weights(self.run.weights(tag), self.job.graph))
 
     def _write(self, net: Network, tag: str | int) -> None:
         write_weights(self.run.weights(tag), net.graph, net.weights())

@@ -27,7 +27,7 @@ def preview(
     job = Job.read(data, cfg)
     loader, size = Loader(job.train, job.graph, seed), job.graph.net.shape.size
     paths = [Path(out, f"{job.graph.cfg.stem}_preview{sheet + 1}.jpg") for sheet in range(sheets)]
-    outputs = Outputs([*job.train.images, *job.valid.images], overwrite)
+    outputs = Outputs("results", [*job.train.images, *job.valid.images], overwrite)
     outputs.claim(*paths)
     for sheet, path in enumerate(paths):
         tiles = []

@@ -22,6 +22,7 @@ from ..cfg.syntax import Cfg
 from ..errors import DarknetError, Problem
 from ..files import blaming, read_lines, replacing
 from ..models.names import Classes, names_in
+from ..outputs import disown
 from .job import Job
 
 STATE_FORMAT = 2
@@ -128,7 +129,9 @@ class Run:
         return [path for path in known if path.exists() and not known[path]]
 
     def describe(self, job: Job) -> None:
-        """Put the cfg and names beside the weights, unless they are there already."""
+        """Put the cfg and names beside the weights. Any that an edit left become the run's."""
+        for ending in (".cfg", ".names"):
+            disown("model", self.file(ending))
         outdated = self.strangers([job.graph.cfg.text], job.names)
         if self.file(".cfg") in outdated or not self.file(".cfg").exists():
             job.graph.cfg.write(self.file(".cfg"))

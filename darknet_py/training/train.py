@@ -82,7 +82,9 @@ def train(
             history, net = _new_start(job, start, seed or 0, options)
             learner = Learner(net, team, precision, history.seed)
         team.from_leader(
-            lambda: _make_room(run, job, history, None if resume else start, overwrite)
+            lambda: _make_room(
+                run, job, history, None if resume else start, overwrite, options.set_aside
+            )
         )
         return Loop(job, run, history, learner, options).finish()
 
@@ -114,10 +116,13 @@ def _resumable_state(run: Run, job: Job, seed: int | None) -> tuple[History, dic
     return history, state
 
 
-def _make_room(run: Run, job: Job, history: History, start: Model | None, overwrite: bool) -> None:
+def _make_room(
+    run: Run, job: Job, history: History, start: Model | None, overwrite: bool, set_aside: bool
+) -> None:
     """Write the run's cfg and names. What was there is moved aside, and only with `overwrite`."""
     strangers = run.strangers([history.cfg, job.graph.cfg.text], history.names)
     earlier = run.results() if start else []  # a resumed run has no `start`
+    overwrite |= set_aside and bool(earlier) and not (strangers and run.file(".weights").exists())
     if earlier and not overwrite:
         hint = "continue it with --resume, choose another --out, or add --overwrite"
         raise DarknetError(Problem(run.folder, None, f"it already holds a run of {run.stem}", hint))

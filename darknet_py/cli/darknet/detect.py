@@ -5,7 +5,7 @@ import sys
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from ...cfg.datafile import DataFile
 from ...datasets.labels import label_paths, write_labels
 from ...errors import DarknetError, log
 from ...files import BOM, decode, locate, split_lines
+from ...models.model import Model
 from ...outputs import Outputs
 from ...predict import Classifier, Detector
 from ...vision.boxes import to_centres, to_corners
@@ -30,14 +31,19 @@ BOX = "left_x: {:4.0f}   top_y: {:4.0f}   width: {:4.0f}   height: {:4.0f}"
 
 
 def open_detector(args: Namespace, expected_images: int | None = None) -> Detector:
-    return Detector(
-        args.cfg,
-        args.weights,
-        names=DataFile.read(args.data).names if args.data else None,
-        device=args.device,
-        letterbox=args.letter_box or None,
-        expected_images=expected_images,
-    )
+    model = Model.of(args.cfg, args.weights)
+    names = DataFile.read(args.data).names if args.data else None
+    options = {"device": args.device, "letterbox": args.letter_box or None}
+    detector = Detector(model, names=names, expected_images=expected_images, **options)
+    with suppress(DarknetError):
+        own = model.own_classes
+        if (
+            own.names
+            and own.names != detector.names
+            and sorted(own.names) == sorted(detector.names)
+        ):
+            log.warning("%s has the model's classes in another order than %s", names, own.file)
+    return detector
 
 
 def detect(args: Namespace) -> int:
@@ -47,7 +53,7 @@ def detect(args: Namespace) -> int:
 
 def test(args: Namespace) -> int:
     detector = open_detector(args, 1 if args.image else None)
-    outputs = Outputs([args.data, args.cfg, args.weights, args.image], args.overwrite)
+    outputs = Outputs("results", [args.data, args.cfg, args.weights, args.image], args.overwrite)
     with ExitStack() as stack:
         chosen = [_printer(args.ext_output), sinks.predictions_jpg(args.overwrite)]
         if args.out:
@@ -79,7 +85,7 @@ def classify(args: Namespace) -> int:
 
 def demo(args: Namespace) -> int:
     detector, items = open_detector(args), list(expand(args.video or args.c))
-    outputs = Outputs([args.data, args.cfg, args.weights, args.video], args.overwrite)
+    outputs = Outputs("results", [args.data, args.cfg, args.weights, args.video], args.overwrite)
     print_objects, times = _printer(args.ext_output), [time.monotonic()] * 2
     if len(items) != 1 or not isinstance(items[0], Video):
         raise DarknetError(f"{args.video} is not a video: use `detector test` for images")

@@ -63,7 +63,7 @@ def valid(args: Namespace) -> None:
             COCO_IDS if len(detector.names) == 80 else list(range(1, len(detector.names) + 1))
         )
         path = folder / f"{args.out or 'coco_results'}.json"
-        Outputs(overwrite=args.overwrite).claim_report(path)
+        Outputs("results", overwrite=args.overwrite).claim_report(path)
         with writing_json_list(path) as append:
             for image, found in detections:
                 digits = Path(image).stem.rpartition("_")[2]

@@ -52,7 +52,7 @@ def train(args: Namespace) -> int:
         for name in ("chart.png", f"chart_{run.stem}.png") if step.saved else ():
             copy = partial(shutil.copyfile, run.file("_chart.png"))
             try:
-                Outputs(overwrite=args.overwrite).write_together({Path(name): copy})
+                Outputs("results", overwrite=args.overwrite).write_together({Path(name): copy})
             except DarknetError:
                 log.warning("left %s as it was: the chart is %s", name, run.file("_chart.png"))
         sys.stdout.flush()
@@ -63,10 +63,12 @@ def train(args: Namespace) -> int:
         keep_every=data.count("saveweights") or usual,
         iou=iou,
         continue_from_seen=not args.clear,
+        set_aside=True,  # Darknet would overwrite an earlier run in `backup`
         on_step=print_step,
     )
-    # Darknet would overwrite an earlier run in `backup`. Here that moves it to a subfolder.
-    train_model(args.data, model, out=run.folder, device=device, overwrite=True, options=options)
+    train_model(
+        args.data, model, out=run.folder, device=device, overwrite=args.overwrite, options=options
+    )
     return 0
 
 
