@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -15,9 +16,9 @@ from common import Timer, timer
 from darknet_py import Darknet, Detections, Detector
 from darknet_py.engines.openvino import core, settings
 from darknet_py.extras import import_extra
-from darknet_py.nn.deploy import drop_unused
+from darknet_py.predict import to_detections
 from darknet_py.vision.sources import Origin
-from darknet_py.workers import cores
+from darknet_py.workers import threads
 
 HERE = Path(__file__).resolve().parent
 OPENCV_4 = HERE / ".opencv4"  # OpenCV 5 has no Darknet importer
@@ -31,7 +32,7 @@ def opencv_command(
         subprocess.run(
             [sys.executable, "-m", "pip", *install, "opencv-python-headless>=4.12,<5"], check=True
         )
-    words = [sys.executable, HERE / "opencv_peer.py", cfg, weights, *size, cores()]
+    words = [sys.executable, HERE / "opencv_peer.py", cfg, weights, *size, threads()]
     return [str(word) for word in words], os.environ | {"PYTHONPATH": str(OPENCV_4)}
 
 
@@ -56,7 +57,9 @@ class PlainTorch:
     def __init__(self, cfg: Path, weights: Path, detector: Detector, device: str = "cpu") -> None:
         self.net, self.spec, self.device = Darknet(cfg, weights).to(device), detector.spec, device
         self.heads = self.net.heads
-        drop_unused(self.net)
+        self.name = Path(cfg).stem.replace("-", "_").replace(".", "_")
+        for head in self.net.graph.heads:  # the ports return each head's input
+            self.net.layers[head.index] = torch.nn.Identity()
         self.example = torch.rand(1, *self.spec.input, device=device)
 
     @torch.inference_mode()
@@ -70,7 +73,7 @@ class PlainTorch:
         maps = zip(self.heads, self.net(x.to(self.device)), strict=True)
         rows = torch.cat([head.decode(each, size) for head, each in maps], 1)[0]
         passed = rows[rows[:, 4] > 0.25].cpu().numpy()
-        return Detections.from_candidates(passed, self.spec, size, 0.25, 0.45, Origin())
+        return to_detections(passed, self.spec, size, 0.25, 0.45, Origin())
 
     def in_stock_openvino(self) -> Timer:
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
@@ -81,3 +84,33 @@ class PlainTorch:
             core().compile_model(model, "CPU", settings("float32")).create_infer_request().infer
         )
         return timer(lambda: infer([self.example.numpy()], share_inputs=True, share_outputs=True))
+
+    def in_ncnn(self) -> Timer:
+        """Converted by pnnx, in true float32, and otherwise as it comes."""
+        import ncnn
+        import pnnx
+
+        if not os.path.exists(f"{self.name}.ncnn.bin"):
+            with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+                torch.jit.trace(self.net, self.example).save(f"{self.name}.pt")
+            outputs = [f"ncnn{kind}={self.name}.ncnn.{kind}" for kind in ("param", "bin")]
+            words = [f"{self.name}.pt", f"inputshape={list(self.example.shape)}".replace(" ", "")]
+            converter = Path(pnnx.__file__).with_name("pnnx")
+            subprocess.run([converter, *words, *outputs, "fp16=0"], check=True, capture_output=True)
+        net = ncnn.Net()
+        net.opt.num_threads = threads()
+        for lower in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
+            setattr(net.opt, f"use_{lower}", False)
+        net.load_param(f"{self.name}.ncnn.param")
+        net.load_model(f"{self.name}.ncnn.bin")
+        image = ncnn.Mat(self.example[0].numpy()).clone()
+
+        def run() -> list[Any]:
+            with net.create_extractor() as extractor:
+                extractor.input("in0", image)
+                return [extractor.extract(f"out{n}")[1] for n in range(len(self.heads))]
+
+        with torch.no_grad():  # a conversion that lost a layer would be fast, and no peer
+            for theirs, ours in zip(run(), self.net(self.example), strict=True):
+                np.testing.assert_allclose(np.array(theirs), ours[0], rtol=0.01, atol=0.01)
+        return timer(run)

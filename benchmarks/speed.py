@@ -1,13 +1,16 @@
 """Times darknet_py beside its peers, in one interleaved run on all cores, and prints the ratios."""
 
 import argparse
+import compileall
 import os
+import subprocess
 import sys
 import tempfile
 import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -17,9 +20,10 @@ from peers import OpenCv, PlainTorch, opencv_command
 
 from darknet_py import Cfg, DarknetError, Detector
 from darknet_py.cfg.edit import with_size
+from darknet_py.cli.parser import size
 from darknet_py.datasets.shapes import generate
 from darknet_py.models.model import Model
-from darknet_py.workers import cores
+from darknet_py.workers import threads
 
 sys.path.append(str(ROOT / "tests"))
 from seeded_weights import write_weights
@@ -31,7 +35,7 @@ Files = tuple[Path, Path]
 
 
 def model_files(name: str) -> Files:
-    """NAME or NAME@SIDE: a trained model, or else a cfg at 416 with seeded weights."""
+    """NAME, NAME@SIDE or NAME@WxH: a trained model, or else a cfg at 416 with seeded weights."""
     name, _, side = name.partition("@")
     if (trained := EXTERNAL / "models" / name).is_dir():
         return next(trained.glob("*.cfg")), next(trained.glob("*.weights"))
@@ -42,7 +46,7 @@ def model_files(name: str) -> Files:
             EXTERNAL / f"reference/official/{name}.json",
         )
     files = Path(f"{name}{side}.cfg").absolute(), Path(f"{name}.weights").absolute()
-    with_size(Cfg.read(cfg), int(side or 416), int(side or 416)).write(files[0])
+    with_size(Cfg.read(cfg), *size(side or "416")).write(files[0])
     write_weights(recipe, files[1])
     return files
 
@@ -57,13 +61,14 @@ def photographs() -> list[Path]:
 
 def latency(files: Files, photos: list[Path], precisions: list[str], rounds: int) -> dict[str, str]:
     ours = Detector(*files, device="cpu")
-    size, image = ours.spec.input.size, cv2.imread(str(photos[0]))
-    opencv, plain = OpenCv(*files, size), PlainTorch(*files, ours)
-    pixels = cv2.resize(image, size)[None].astype(np.float32)
+    input_size, image = ours.spec.input.size, cv2.imread(str(photos[0]))
+    opencv, plain = OpenCv(*files, input_size), PlainTorch(*files, ours)
+    pixels = cv2.resize(image, input_size)[None].astype(np.float32)
     timers = {
         "OpenCV 4": opencv.timer("network", photos[0]),
         "plain PyTorch": timer(plain.network),
         "stock OpenVINO": plain.in_stock_openvino(),
+        "ncnn": plain.in_ncnn(),
         "ours": timer(partial(ours.engine.candidates, pixels, 0.25)),
         "OpenCV 4 boxes": opencv.timer("boxes", photos[0]),
         "plain PyTorch boxes": timer(partial(plain.boxes, image)),
@@ -71,20 +76,36 @@ def latency(files: Files, photos: list[Path], precisions: list[str], rounds: int
     }
     for precision in precisions:
         with suppress(DarknetError):  # this processor lacks it
-            lower = Detector(*files, device="cpu", precision=precision, calibration=photos[:8])
+            samples = photos[:8] if precision == "int8" else None
+            lower = Detector(*files, device="cpu", precision=precision, calibration=samples)
             timers[precision] = timer(partial(lower.engine.candidates, pixels, 0.25))
     times = interleaved(timers, rounds, 2 if Model.of(files[0]).graph.floats > 2e7 else 6)
     opencv.process.communicate()
 
-    peer = min(times["OpenCV 4"], times["plain PyTorch"])
+    runtime = min(times["stock OpenVINO"], times["ncnn"])
     peer_boxes = min(times["OpenCV 4 boxes"], times["plain PyTorch boxes"])
-    column = {f"{name}, ms": f"{1000 * times[name]:.1f}" for name in list(times)[:4]}
-    column["**float32 / peer**"] = f"**{peer / times['ours']:.2f}x**"
-    column["**array to boxes / peer**"] = f"**{peer_boxes / times['ours boxes']:.2f}x**"
-    column["float32 / stock OpenVINO"] = f"{times['stock OpenVINO'] / times['ours']:.2f}x"
+    column = {f"{name}, ms": f"{1000 * times[name]:.1f}" for name in list(times)[:5]}
+    column["**against the faster runtime**"] = f"**{runtime / times['ours']:.2f}x**"
+    column["against stock OpenVINO"] = f"{times['stock OpenVINO'] / times['ours']:.2f}x"
+    column["**array to boxes, against OpenCV 4 or PyTorch**"] = (
+        f"**{peer_boxes / times['ours boxes']:.2f}x**"
+    )
     return column | {
-        f"{each} / peer": f"{peer / times[each]:.2f}x" for each in precisions if each in times
+        f"ours in {each}, ms": f"{1000 * times[each]:.1f}" for each in precisions if each in times
     }
+
+
+def beside_a_busy_process(files: Files, rounds: int) -> dict[str, str]:
+    timers = {}
+    for name, limit in ("one thread", "1"), ("all threads", str(threads())):
+        with mock.patch.dict(os.environ, OMP_NUM_THREADS=limit):
+            detector = Detector(*files, device="cpu")
+        pixels = np.zeros((1, *detector.spec.input[1:], detector.spec.input.channels), np.float32)
+        timers[name] = timer(partial(detector.engine.candidates, pixels, 0.25))
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        times = interleaved(timers, rounds, max(round(0.3 / timers["one thread"]()), 2))
+        busy.kill()
+    return {"all threads against one": f"{times['one thread'] / times['all threads']:.2f}x"}
 
 
 def gpu_latency(files: Files, rounds: int) -> dict[str, str]:
@@ -128,15 +149,12 @@ def write_video(photos: list[Path]) -> Path:
 
 def one_image(files: Files, photo: Path, darknet: Path | None) -> dict[str, str]:
     ours: list[object] = [*COMMAND, "detect", *files, photo, "--device", "cpu"]
-    own_cache = os.environ | {"DARKNET_PY_CACHE": tempfile.mkdtemp(dir=".")}
     opencv, environment = opencv_command(*files, Model.of(files[0]).graph.net.shape.size)
     jobs = {
-        "ours, cache warm": partial(process, ours, env=own_cache),
-        "ours, with the Winograd model cached": partial(process, ours),
-        "ours, first run": lambda: process(
+        "ours": partial(process, ours),  # it keeps nothing of a model, so the weights are new to it
+        "ours, first run on a machine": lambda: process(
             ours, env=os.environ | {"DARKNET_PY_CACHE": tempfile.mkdtemp(dir=".")}
         ),
-        "ours, torch engine": partial(process, [*ours, "--engine", "torch"]),
         "OpenCV 4": partial(process, [*opencv], f"boxes {photo}\n", environment),
     }
     if darknet:
@@ -145,8 +163,7 @@ def one_image(files: Files, photo: Path, darknet: Path | None) -> dict[str, str]
             process, [darknet, "detector", "test", "coco.data", *files, photo, "-dont_show"]
         )
     Detector(*files, device="cpu")
-    process(ours, env=own_cache)
-    runs = [{name: job() for name, job in jobs.items()} for _ in range(3)]
+    runs = [{name: job() for name, job in jobs.items()} for _ in range(7)]
     medians = {name: np.median([run[name] for run in runs], 0) for name in jobs}
     return {name: f"{seconds:.2f} s, {size:.0f} MB" for name, (seconds, size) in medians.items()}
 
@@ -168,17 +185,20 @@ def evaluation(files: Files, photos: list[Path], darknet: Path) -> dict[str, str
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("networks", nargs="*", default=NETWORKS, metavar="NAME[@SIDE]")
+    parser.add_argument("networks", nargs="*", default=NETWORKS, metavar="NAME[@WxH]")
     parser.add_argument(
         "--darknet",
         type=lambda text: Path(text).resolve(),
         help="AlexeyAB's program, to time it too",
     )
-    parser.add_argument("--parts", nargs="+", default=["latency", "throughput", "processes"])
-    parser.add_argument("--precisions", nargs="*", default=["bfloat16", "int8"])
+    parser.add_argument(
+        "--parts", nargs="+", default=["latency", "busy", "throughput", "processes"]
+    )
+    parser.add_argument("--precisions", nargs="*", default=[], help="bfloat16 or int8")
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     started = time.monotonic()
+    compileall.compile_dir(ROOT / "darknet_py", quiet=1)  # as installing does, and the peers' has
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         os.environ["DARKNET_PY_CACHE"] = scratch
@@ -193,6 +213,9 @@ def main() -> None:
                 print_table(
                     "One image, CUDA", {n: gpu_latency(f, args.rounds) for n, f in models.items()}
                 )
+        if "busy" in args.parts:
+            columns = {n: beside_a_busy_process(f, args.rounds) for n, f in models.items()}
+            print_table("With another process busy", columns)
         if "throughput" in args.parts:
             video = write_video(photos)
             columns = {
@@ -211,7 +234,7 @@ def main() -> None:
                 print_table(
                     "mAP, new process", {REAL: evaluation(models[REAL], photos, args.darknet)}
                 )
-    print(f"\n{cores()} cores; the run took {time.monotonic() - started:.0f} s")
+    print(f"\n{threads()} threads; the run took {time.monotonic() - started:.0f} s")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ from common import EXTERNAL, interleaved, print_table, timer
 
 import darknet_py as dk
 from darknet_py.datasets.shapes import generate
-from darknet_py.nn.deploy import drop_unused
 from darknet_py.training.job import Job
 from darknet_py.training.learner import Learner
 from darknet_py.training.loader import Loader
@@ -30,7 +29,8 @@ def speed(scratch: Path, seed: int) -> dict[str, str]:
     """Our whole iteration, against a float32 NCHW step with no data and no real loss."""
     job = Job.read(DATA, TINY_CFG)
     keys, plain = job.graph.net, dk.Darknet(job.graph)
-    drop_unused(plain)
+    for head in job.graph.heads:  # the ports return each head's input
+        plain.layers[head.index] = torch.nn.Identity()
     optimizer, x = (
         torch.optim.SGD(plain.parameters(), 1e-5, 0.9),
         torch.rand(keys.batch, *keys.shape),

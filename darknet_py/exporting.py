@@ -7,8 +7,10 @@ import torch
 
 from .cfg.graph import Graph
 from .cfg.resolve import resolve
+from .engines.deployed import Deployed
 from .engines.onnxruntime import OnnxRuntime
-from .engines.to_onnx import onnx_module, to_onnx
+from .engines.plan import Plan
+from .engines.to_onnx import to_onnx
 from .errors import DarknetError, Problem
 from .files import StrPath
 from .models.loaded import Loaded
@@ -35,13 +37,13 @@ def export(
     if Path(out).suffix != ".onnx":
         raise DarknetError(Problem(Path(out), None, "the export's name must end in .onnx"))
     source = Model.trained(cfg, weights, names)
-    model = Loaded.of(source, letterbox)
+    model = Plan.of(Loaded.of(source, letterbox))
     shapes = [(count, *model.spec.input) for count in ((1, 3) if dynamic_batch else (1,))]
     if dynamic_size:
         shapes.append((1, *_another_size(model.graph)))
     with Outputs("export", source.files, overwrite).writing(out) as draft:
         contents = to_onnx(model, dynamic_batch, dynamic_size)
-        module, runtime = onnx_module(model), OnnxRuntime(contents)
+        module, runtime = Deployed(model, opencv_pixels=False), OnnxRuntime(contents)
         for shape in shapes:
             x = torch.rand(shape, generator=torch.Generator().manual_seed(0))
             with torch.no_grad():

@@ -9,7 +9,7 @@ from .errors import DarknetError, Problem
 
 # From each module to the extra that installs it.
 EXTRAS = {
-    "openvino": "fast", "xxhash": "fast", "nncf": "int8", "onnx": "onnx", "onnxscript": "onnx",
+    "openvino": "fast", "nncf": "int8", "onnx": "onnx", "onnxscript": "onnx",
     "onnxruntime": "onnx", "faster_coco_eval": "coco",
 }  # fmt: skip
 # These libraries report usage over the network unless told otherwise before they are imported.

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .engines.base import Array, Engine
+from .engines.plan import Plan
 from .engines.table import Choice, open_engine
 from .errors import DarknetError, Problem, explaining_memory, refuse_unused
 from .files import StrPath
@@ -45,7 +46,7 @@ class Predictor(Generic[R]):
 
     def __init__(
         self,
-        cfg: AnyCfg | Loaded | Exported,
+        cfg: AnyCfg | Plan | Loaded | Exported,
         weights: AnyWeights = None,
         *,
         names: Names = None,
@@ -54,17 +55,16 @@ class Predictor(Generic[R]):
         device: str = "auto",
         letterbox: bool | None = None,
         calibration: Source | None = None,
-        expected_images: int | None = None,
     ) -> None:
         """A cfg and its weights; or `cfg` alone, as a zoo name, a `Darknet` or an .onnx file.
 
         `names` is a file or a list. `letterbox` overrides the cfg's own resize. int8 needs images
-        for `calibration`. With few `expected_images`, less time goes into compiling.
+        for `calibration`.
         """
         if precision != "int8":
             refuse_unused("without --precision int8", calibration=calibration)
         with explaining_memory():
-            self.model = load(cfg, weights, names, letterbox)
+            self.model = cfg if isinstance(cfg, Plan) else _planned(cfg, weights, names, letterbox)
         self.spec = self.model.spec
         if self.spec.detects != self.detects:
             use = "`detect` or Detector" if self.spec.detects else "`classify` or Classifier"
@@ -75,7 +75,7 @@ class Predictor(Generic[R]):
         if calibration is not None:
             chosen = list(islice(frames(calibration), CALIBRATION_IMAGES))
             samples = partial(_fit_each, chosen, self.spec)
-        self._choice = Choice(engine, precision, str(device), samples, expected_images)
+        self._choice = Choice(engine, precision, str(device), samples)
         self._engines: dict[int, Engine] = {}
         _ = self.engine  # what is wrong with the choice shows now
 
@@ -138,6 +138,13 @@ class Predictor(Generic[R]):
                     unread += error.problems
         if unread:
             raise DarknetError(*unread)
+
+
+def _planned(
+    cfg: AnyCfg | Loaded | Exported, weights: AnyWeights, names: Names, letterbox: bool | None
+) -> Plan | Exported:
+    model = load(cfg, weights, names, letterbox)
+    return Plan.of(model) if isinstance(model, Loaded) else model
 
 
 @contextmanager
@@ -278,5 +285,5 @@ def predictor_for(
     **engine: Any,
 ) -> Detector | Classifier:
     """A `Detector` or a `Classifier`, whichever the model is."""
-    model = load(cfg, weights, names, letterbox)
+    model = _planned(cfg, weights, names, letterbox)
     return Detector(model, **engine) if model.spec.detects else Classifier(model, **engine)

@@ -1,12 +1,14 @@
 """Threads and signals. Decoders and engines release the interpreter's lock."""
 
+import math
 import os
 import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TypeVar
 
 from .forks import lasting_threads
@@ -14,9 +16,29 @@ from .forks import lasting_threads
 T = TypeVar("T")
 R = TypeVar("R")
 
+# Where versions 2 and 1 of Linux's control groups give a quota and its period.
+QUOTA_FILES = [
+    ["/sys/fs/cgroup/cpu.max"],
+    ["/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "/sys/fs/cgroup/cpu/cpu.cfs_period_us"],
+]
+
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may run on, within its container's CPU quota."""
+    allowed = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    for files in QUOTA_FILES:
+        with suppress(OSError, ValueError):  # there is no such file, or no quota
+            quota, period = map(int, " ".join(Path(each).read_text() for each in files).split())
+            return min(allowed, math.ceil(quota / period)) if quota > 0 else allowed
+    return allowed
+
+
+def threads() -> int:
+    """How many an engine uses: one for each core, or fewer if OMP_NUM_THREADS says so."""
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(int(limit), cores()) if limit.isdecimal() and int(limit) else cores()
 
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:

@@ -11,9 +11,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+import torch
 
 from darknet_py import Cfg, Detector
+from darknet_py.engines.base import rgb_planes
+from darknet_py.engines.native import processor
+from darknet_py.engines.native.engine import Native
 from darknet_py.models.model import Model
+from darknet_py.vision.geometry import rgb_order
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests/fixtures"
@@ -47,6 +52,22 @@ def assert_same_detections(found, expected, tolerance=1e-4):
     assert_close(found.relative, expected.relative, tolerance)
 
 
+def pixels_for(net, count=1):
+    channels, height, width = net.graph.net.shape
+    return np.random.default_rng(0).random((count, height, width, channels), np.float32) * 255
+
+
+def plain_output(net, pixels):
+    """What an engine should give, with no rewrite."""
+    with torch.no_grad():
+        maps = dict(zip(net.outputs, net(torch.from_numpy(rgb_planes(pixels))), strict=True))
+        parts = [
+            net.layers[h.index].decode(maps[h.sources[0]], net.graph.net.shape.size)
+            for h in net.graph.heads
+        ]
+        return torch.cat(parts or [maps[net.outputs[0]].flatten(1)], 1).numpy()
+
+
 def rewrite(path, old, new, count=1):
     text = path.read_text()
     assert old in text
@@ -55,7 +76,7 @@ def rewrite(path, old, new, count=1):
 
 TINY = BASE / "tiny.cfg", BASE / "tiny.weights"
 SCENE = BASE / "scene.png"
-ENGINES = ["torch", "openvino", "onnxruntime"]
+ENGINES = ["native", "torch", "openvino", "onnxruntime"]
 
 
 def real_models(kind=""):
@@ -123,3 +144,16 @@ def assert_darknet_agrees(cfg, weights, names, image):
     theirs = run_darknet(cfg, weights, names, image)
     assert ours and [name for name, _ in ours] == [name for name, _ in theirs]
     assert [score for _, score in ours] == pytest.approx([score for _, score in theirs], abs=1)
+
+
+def native_maps(plan, planes, target=None, threads=2):
+    """The maps that the native engine's heads read, for one (1, C, H, W) RGB input in 0..1."""
+    engine = Native(plan, target or processor.current(), threads)
+    engine(planes.transpose(0, 2, 3, 1)[..., rgb_order(planes.shape[1])] * np.float32(255))
+    layout, session = engine.planner.layout, engine.idle[0].session
+    return [
+        session.own(layout.map(index))[:, : layout.shapes[index].channels].T.reshape(
+            1, *layout.shapes[index]
+        )
+        for index in plan.graph.predicted_from
+    ]

@@ -82,7 +82,7 @@ def test_what_is_not_an_image_is_refused(detector, source):
         detector(source)
 
 
-@pytest.mark.parametrize("engine", ["torch", "openvino"])
+@pytest.mark.parametrize("engine", ["native", "torch", "openvino"])
 def test_one_detector_serves_several_threads(engine):
     detector = dk.Detector(*TINY, engine=engine)
     expected = [detector(image) for image in IMAGES]

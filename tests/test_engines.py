@@ -19,6 +19,8 @@ from support import (
     assert_close,
     assert_same_detections,
     cases,
+    pixels_for,
+    plain_output,
     run_python,
     set_keys,
 )
@@ -26,43 +28,17 @@ from torch import nn
 
 import darknet_py as dk
 from darknet_py.cfg.edit import with_size
-from darknet_py.cfg.sections import Shape
 from darknet_py.engines import cache
 from darknet_py.engines.base import rgb_planes
 from darknet_py.engines.onnxruntime import OnnxRuntime
+from darknet_py.engines.plan import Plan
 from darknet_py.engines.table import Choice, open_engine
 from darknet_py.models.loaded import load
-from darknet_py.nn.deploy import Deployed
-from darknet_py.nn.winograd import Winograd
 
 needs_bfloat16 = pytest.mark.skipif(
     not torch.cpu._is_avx512_bf16_supported(), reason="needs a processor with bfloat16"
 )
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-
-
-def pixels_for(net, count=1):
-    channels, height, width = net.graph.net.shape
-    return np.random.default_rng(0).random((count, height, width, channels), np.float32) * 255
-
-
-def plain_output(net, pixels):
-    """What an engine should give, with no rewrite."""
-    with torch.no_grad():
-        maps = dict(zip(net.outputs, net(torch.from_numpy(rgb_planes(pixels))), strict=True))
-        parts = [
-            net.layers[h.index].decode(maps[h.sources[0]], net.graph.net.shape.size)
-            for h in net.graph.heads
-        ]
-        return torch.cat(parts or [maps[net.outputs[0]].flatten(1)], 1).numpy()
-
-
-@pytest.mark.parametrize("m", [2, 3, 4])
-@pytest.mark.parametrize("shape", [Shape(16, 13, 13), Shape(5, 8, 19), Shape(3, 1, 2)])
-def test_winograd_is_the_convolution(shape, m):
-    torch.manual_seed(0)
-    conv, x = nn.Conv2d(shape.channels, 7, 3, padding=1), torch.randn(1, *shape)
-    assert_close(Winograd(conv, nn.Tanh(), shape, m)(x), conv(x).tanh().detach().numpy(), 1e-5)
 
 
 @pytest.mark.parametrize("name", ["yolov3-tiny", "yolov4-tiny", "yolov7-tiny"])
@@ -75,8 +51,7 @@ def test_rewritten_networks_are_the_plain_ones(name):
         norm.momentum = 1  # statistics that keep the activations near 1, as trained ones do
     net(torch.from_numpy(rgb_planes(pixels)))
     net.eval().save_weights("a.weights")
-    assert any(isinstance(each, Winograd) for each in Deployed(net, winograd=True).modules())
-    for engine in ("torch", "openvino"):
+    for engine in ("native", "torch", "openvino"):
         assert_close(
             dk.Detector("a.cfg", "a.weights", engine=engine).engine(pixels),
             plain_output(net, pixels),
@@ -89,7 +64,9 @@ def test_every_layer_converts_to_openvino(path):
     model = load(path, path.with_suffix(".weights"))
     net = dk.Darknet(path, model.weights)
     pixels = pixels_for(net)
-    assert_close(open_engine(model, Choice("openvino"))(pixels), plain_output(net, pixels), 2e-4)
+    assert_close(
+        open_engine(Plan.of(model), Choice("openvino"))(pixels), plain_output(net, pixels), 2e-4
+    )
 
 
 @pytest.mark.parametrize(
@@ -125,6 +102,7 @@ def test_precisions_and_devices(engine, precision, device, tolerance):
         ({"precision": "int8"}, "calibrate on"),
         ({"engine": "openvino", "device": "cuda"}, "runs on the cpu"),
         ({"device": "cuda:99"}, "no device cuda:99"),
+        ({"engine": "native", "precision": "bfloat16"}, "has no bfloat16"),
         ({"engine": "tensorrt"}, "not one of"),
     ],
 )
@@ -139,8 +117,9 @@ def entries(monkeypatch, tmp_path):
     return lambda: sorted((tmp_path / "cache/compiled").iterdir())
 
 
-def test_two_processes_fill_the_cache_and_the_next_needs_no_torch(entries):
-    words = ["detect", *map(str, TINY), str(SCENE), "--device", "cpu"]
+@pytest.mark.parametrize("engine", ["auto", "openvino"])
+def test_two_processes_fill_the_cache_and_the_next_needs_no_torch(entries, engine):
+    words = ["detect", *map(str, TINY), str(SCENE), "--device", "cpu", "--engine", engine]
     racers = [
         subprocess.Popen(
             [sys.executable, "-m", "darknet_py", *words], stderr=subprocess.PIPE, text=True
@@ -255,12 +234,3 @@ def test_foreign_damaged_and_newer_onnx_files_are_refused(engine):
     }.items():
         with pytest.raises(dk.DarknetError, match=cause):
             dk.Detector(f"{name}.onnx", engine=engine)
-
-
-def test_a_short_job_compiles_the_plain_model_unless_the_faster_one_is_there(entries):
-    for images, count in (1, 1), (1, 1), (None, 2):
-        assert len(dk.Detector(*TINY, engine="openvino", expected_images=images)(SCENE)) == 5
-        assert len(entries()) == count
-    next(entry for entry in entries() if "w-" not in entry.name).unlink()
-    dk.Detector(*TINY, engine="openvino", expected_images=1)
-    assert len(entries()) == 1

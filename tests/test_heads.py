@@ -9,6 +9,7 @@ from support import FIXTURES, assert_close, cases
 
 from darknet_py import Cfg, Darknet, Detector
 from darknet_py.cfg.sections import BoxHead
+from darknet_py.engines.native import support
 from darknet_py.vision.boxes import iou_matrix, to_corners
 from darknet_py.vision.fit import fit
 from darknet_py.vision.geometry import Placement
@@ -55,11 +56,14 @@ def assert_finds(found, boxes, scores):
     assert_close(actual[nearest], expected, 3e-5)
 
 
-@pytest.mark.parametrize("engine", ["torch", "openvino"])
+@pytest.mark.parametrize("engine", ["native", "torch", "openvino"])
 @cases(FIXTURES / "heads")
 def test_boxes_scores_and_each_nms(path, engine):
     recorded = np.load(path.with_suffix(".npz"))
     net = Darknet(path, path.with_suffix(".weights"))
+    if engine == "native" and (why := support.obstacle(net.graph)):
+        assert "tree" in why or "[detection]" in why
+        engine = "auto"
     image, threshold = as_image(recorded["source"]), float(recorded["thresh"])
     last_head = net.graph.all(BoxHead)[-1].index + 1
     for resize in [each for each in ("stretch", "letterbox") if f"{each}_input" in recorded]:

@@ -10,9 +10,11 @@ from support import BASE, FIXTURES, assert_close, cases, load_graph
 
 from darknet_py import Darknet
 from darknet_py.cfg import sections
+from darknet_py.engines.deployed import Deployed
+from darknet_py.engines.plan import Plan
+from darknet_py.models.loaded import load
 from darknet_py.nn.activations import FUNCTIONS
-from darknet_py.nn.deploy import Deployed, fold_batch_norm
-from darknet_py.nn.network import MODULES
+from darknet_py.nn.network import MODULES, Network
 
 
 def layer_outputs(net, x):
@@ -24,18 +26,32 @@ def layer_outputs(net, x):
     return outputs
 
 
-@pytest.mark.parametrize("folded", [False, True], ids=["plain", "folded"])
 @cases(FIXTURES / "layers")
-def test_each_layer_gives_darknets_output(path, folded):
+def test_each_layer_gives_darknets_output(path):
     recorded = np.load(path.with_suffix(".npz"))
     net = Darknet(path, path.with_suffix(".weights"))
-    if folded:
-        fold_batch_norm(net)
     outputs = layer_outputs(net, torch.from_numpy(recorded["input"]))
     for node, output in zip(net.graph.nodes, outputs, strict=True):
         assert output.shape[1:] == node.shape
         if f"layer{node.index}" in recorded:
             assert_close(output, recorded[f"layer{node.index}"], 2e-5)
+
+
+@cases(FIXTURES / "layers")
+def test_a_plans_graph_is_true_of_its_layers(path):
+    recorded, plan = (
+        np.load(path.with_suffix(".npz")),
+        Plan.of(load(path, path.with_suffix(".weights"))),
+    )
+    outputs = layer_outputs(
+        Network(plan.graph, plan.weights()).eval(), torch.from_numpy(recorded["input"])
+    )
+    for node in (
+        plan.graph.nodes[index] for index in plan.graph.upstream(plan.graph.predicted_from)
+    ):
+        assert outputs[node.index].shape[1:] == node.shape
+        if f"layer{node.index}" in recorded:
+            assert_close(outputs[node.index], recorded[f"layer{node.index}"], 2e-5)
 
 
 @cases(FIXTURES / "layers")
@@ -70,7 +86,7 @@ def test_network_is_an_ordinary_module():
 def test_deploying_leaves_the_network_as_it_was():
     net = Darknet(BASE / "tiny.cfg", BASE / "tiny.weights")
     before = copy.deepcopy(net.state_dict())
-    Deployed(net)
+    Deployed(Plan.of(load(net)))
     assert all(torch.equal(before[name], value) for name, value in net.state_dict().items())
 
 

@@ -162,7 +162,7 @@ def test_a_forked_child_works_or_says_why_not(engine):
 
 
 def test_a_fork_in_the_middle_of_a_stream_never_hangs():
-    parents = detector(*TINY)
+    parents = dk.Detector(*TINY)
     stream = parents.stream([SCENE] * 60)
     for _ in zip(range(15), stream, strict=False):
         child = multiprocessing.get_context("fork").Process(

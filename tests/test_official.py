@@ -13,6 +13,7 @@ from support import (
     assert_close,
     cases,
     load_graph,
+    native_maps,
     needs_external,
     real_models,
 )
@@ -21,7 +22,10 @@ from darknet_py import Cfg, Classifier, Darknet, DarknetError, Detector, check
 from darknet_py.cfg.resolve import resolve
 from darknet_py.cfg.sections import Head
 from darknet_py.cfg.summary import bflops
+from darknet_py.engines.native import support
+from darknet_py.engines.plan import Plan
 from darknet_py.models import zoo
+from darknet_py.models.loaded import load
 from darknet_py.nn.network import Network
 from darknet_py.vision.boxes import to_corners
 from darknet_py.weights.file import Weights
@@ -44,16 +48,25 @@ def assert_reproduces(recipe_path, cfg_folder, scratch_file):
     recipe, recorded = json.loads(recipe_path.read_text()), np.load(recipe_path.with_suffix(".npz"))
     write_weights(recipe_path, scratch_file)
     size = {key: recipe[key] for key in ("width", "height")}
-    net = Darknet(Cfg.read(cfg_folder / recipe["cfg"]).with_values({0: size}), scratch_file)
+    model = load(Cfg.read(cfg_folder / recipe["cfg"]).with_values({0: size}), scratch_file)
     scratch_file.unlink()
     x = seeded_input(recipe["input_seed"], recipe["channels"], recipe["height"], recipe["width"])
     with torch.no_grad():
-        maps = net(torch.from_numpy(x))
-    for head, each in zip(net.graph.all(Head), maps, strict=True):
-        assert list(each.shape[1:]) == list(recorded[f"shape{head.index}"])[-3:]
-        assert_close(
-            each.flatten()[recorded[f"index{head.index}"]], recorded[f"values{head.index}"], 2e-4
-        )
+        results = [
+            [each.numpy() for each in Darknet(model.graph, model.weights)(torch.from_numpy(x))]
+        ]
+    if why := support.obstacle(model.graph):
+        assert any(rare in why for rare in ("[connected]", "[detection]", "[crop]", "ramp")), why
+    else:
+        results.append(native_maps(Plan.of(model), x))
+    for maps in results:
+        for head, each in zip(model.graph.all(Head), maps, strict=True):
+            assert list(each.shape[1:]) == list(recorded[f"shape{head.index}"])[-3:]
+            assert_close(
+                each.flatten()[recorded[f"index{head.index}"]],
+                recorded[f"values{head.index}"],
+                2e-4,
+            )
 
 
 @cases(FIXTURES / "official", "*.json")
@@ -113,7 +126,7 @@ def test_cfgs_as_users_wrote_them(name, entry):
             load_graph(cfg)
 
 
-@pytest.mark.parametrize("engine", ["torch", "openvino"])
+@pytest.mark.parametrize("engine", ["native", "torch", "openvino"])
 @real_models()
 def test_trained_models_find_what_darknet_finds(name, cfg, weights, engine):
     assert_as_recorded(name, cfg, weights, engine)

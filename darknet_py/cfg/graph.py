@@ -75,6 +75,11 @@ class Graph:
         return [*self.all(BoxHead)] or self.all(Head)[-1:]
 
     @property
+    def predicted_from(self) -> list[int]:
+        """The layers whose maps `heads` decode; without heads, the one that is the prediction."""
+        return [head.sources[0] for head in self.heads] or self.outputs
+
+    @property
     def classes(self) -> int:
         if self.detects:
             return self.all(BoxHead)[-1].section.classes

@@ -53,7 +53,7 @@ def detect(args: Namespace) -> int:
         if len(chosen) == 1 and len(items) == 1 and os.path.isfile(sources[0]):
             chosen.append(sinks.predictions_jpg(args.overwrite))
         total = count_frames(items)
-        detector = Detector(*model, **_engine_options(args), expected_images=total)
+        detector = Detector(*model, **_engine_options(args))
         return sinks.pump(detector, items, total, chosen, args.threshold, args.nms)
 
 
@@ -61,7 +61,7 @@ def classify(args: Namespace) -> int:
     from ..outputs import Outputs
     from ..predict import Classifier
     from ..vision.results import writing_json_list
-    from ..vision.sources import count_frames, expand
+    from ..vision.sources import expand
     from .sinks import Failures, files_of
 
     model, sources = _split_model(args.words)
@@ -69,7 +69,7 @@ def classify(args: Namespace) -> int:
     if args.json:
         inputs = [*model, *sources, args.names, *files_of(items)]
         Outputs("results", inputs, args.overwrite).claim_report(args.json)
-    classifier = Classifier(*model, **_engine_options(args), expected_images=count_frames(items))
+    classifier = Classifier(*model, **_engine_options(args))
     json_list = writing_json_list(args.json) if args.json else nullcontext()
     with json_list as append, failures.until_stopped():
         for _, result in classifier.stream(items, args.top, on_error=failures):

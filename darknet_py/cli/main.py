@@ -48,6 +48,7 @@ class _Printable:
 def run() -> None:
     """The program. Searching the imports for garbage would take a tenth of a short job."""
     gc.set_threshold(100_000)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's idle threads would spin for 0.1 s
     status = main()
     gc.freeze()
     sys.exit(status)

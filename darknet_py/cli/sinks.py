@@ -10,7 +10,6 @@ from itertools import count
 from pathlib import Path
 
 import cv2
-from tqdm import tqdm
 
 from ..errors import DarknetError, log
 from ..files import StrPath, UniqueStems
@@ -64,10 +63,12 @@ def pump(
     """Run the sources through the sinks, and return the exit status."""
     failures = Failures()
     stream = detector.stream(items, threshold, nms, on_error=failures)
+    if total != 1:
+        from tqdm import tqdm
+
+        stream = iter(tqdm(stream, total=total, unit="frame", leave=False, disable=None))
     with failures.until_stopped():
-        for image, found in tqdm(
-            stream, total=total, unit="frame", leave=False, disable=total == 1 or None
-        ):
+        for image, found in stream:
             for sink in sinks:
                 sink(image, found)
     return failures.status
@@ -86,7 +87,8 @@ def printer() -> Sink:
             lines.append(
                 "  {}: {:.0%} at {:.0f},{:.0f} to {:.0f},{:.0f}".format(name, confidence, *corners)
             )
-        (tqdm.write if sys.stdout.isatty() else print)("\n".join(lines))
+        bars = sys.modules.get("tqdm")
+        (bars.tqdm.write if bars and sys.stdout.isatty() else print)("\n".join(lines))
 
     return write
 

@@ -1,36 +1,31 @@
-"""Compiled models on disk, so that later runs start without torch.
+"""Compiled code on disk: our kernels, and OpenVINO's models.
 
 An entry is named `<key>-<hash of its bytes>` and appears by a rename. So processes need no lock, a
 damaged entry is noticed, and a cache that cannot be written only costs time.
 """
 
-import mmap
-import os
+import hashlib
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from ..errors import DarknetError, log
-from ..extras import import_extra
 from ..files import blaming, cache_folder, replacing
 
 LIMIT_BYTES = 4_000_000_000
 ABANDONED_SECONDS = 3600
 
 
-def hash_of(*parts: bytes | memoryview | mmap.mmap) -> str:
-    digest = import_extra("xxhash").xxh3_128()
+def hash_of(*parts: bytes | memoryview) -> str:
+    digest = hashlib.sha256()
     for part in parts:
         digest.update(part)
-    return str(digest.hexdigest())
+    return digest.hexdigest()[:32]
 
 
 def hash_of_file(path: Path) -> str:
     with blaming(path, "read"), open(path, "rb") as file:
-        if not os.fstat(file.fileno()).st_size:
-            return hash_of()
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
-            return hash_of(contents)
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def find(key: str) -> Path | None:
@@ -41,6 +36,13 @@ def find(key: str) -> Path | None:
                     entry.touch()  # marks it as recently used
                 return entry
             entry.unlink()
+    return None
+
+
+def read(key: str) -> bytes | None:
+    entry = find(key)
+    with suppress(OSError):  # another process may remove it
+        return entry.read_bytes() if entry else None
     return None
 
 

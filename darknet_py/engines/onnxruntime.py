@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from ..extras import import_extra
-from ..models.loaded import Exported, Loaded
+from ..models.loaded import Exported
 from .base import Array, Engine, reading_export, rgb_planes
+from .plan import Plan
 from .table import Choice
 
 
-def open_engine(model: Loaded | Exported, choice: Choice) -> Engine:
+def open_engine(model: Plan | Exported, choice: Choice) -> Engine:
     if isinstance(model, Exported):
         with reading_export(model):
             return OnnxRuntime(model.contents)

@@ -1,6 +1,5 @@
 """The OpenVINO engine, converted from the same torch module as every other."""
 
-import os
 import platform
 import queue
 import sys
@@ -18,9 +17,11 @@ from .. import __version__
 from ..errors import DarknetError, Problem, log
 from ..extras import import_extra
 from ..files import blaming
-from ..models.loaded import Exported, Loaded
+from ..models.loaded import Exported
+from ..workers import threads
 from . import cache
 from .base import Array, Calibration, Engine, reading_export, rgb_planes
+from .plan import Plan
 from .table import Choice
 
 Loader = Callable[[str], Any]  # from a performance hint to a compiled model
@@ -28,7 +29,6 @@ Loader = Callable[[str], Any]  # from a performance hint to a compiled model
 # The type that convolutions run in, and the capability that it takes. Asking for f32 matters:
 # left alone, OpenVINO picks bfloat16 wherever the processor has it.
 PRECISIONS = {"float32": ("f32", "FP32"), "bfloat16": ("bf16", "BF16"), "int8": ("f32", "INT8")}
-WINOGRAD_PAYS = 64  # images, after which it has saved the time that it takes to compile
 
 
 class OpenVino(Engine):
@@ -87,13 +87,11 @@ def settings(precision: str) -> dict[str, Any]:
     if capability not in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
         raise DarknetError(f"the openvino engine has no {precision} on this processor")
     chosen: dict[str, Any] = {"INFERENCE_PRECISION_HINT": kind, "ENABLE_CPU_PINNING": False}
-    if os.environ.get("OMP_NUM_THREADS", "").isdecimal():  # the variable that limits torch too
-        chosen["INFERENCE_NUM_THREADS"] = int(os.environ["OMP_NUM_THREADS"])
-    return chosen
+    return chosen | {"INFERENCE_NUM_THREADS": threads()}
 
 
-def open_engine(model: Loaded | Exported, choice: Choice) -> OpenVino:
-    precision, calibration, images = choice.precision, choice.calibration, choice.images
+def open_engine(model: Plan | Exported, choice: Choice) -> OpenVino:
+    precision, calibration = choice.precision, choice.calibration
     config, ov = settings(precision), import_extra("openvino")
     if isinstance(model, Exported):
         with reading_export(model):
@@ -107,18 +105,12 @@ def open_engine(model: Loaded | Exported, choice: Choice) -> OpenVino:
         hint = "pass --calibration FOLDER, with about a hundred images like those it will see"
         raise DarknetError(Problem(None, None, "int8 needs images to calibrate on", hint))
 
-    # Lower precisions are fast already, and would lose too many digits in Winograd's transforms.
-    winograd = precision == "float32" and (images is None or images >= WINOGRAD_PAYS)
-    plain_key = _key(model, precision, calibration)
-    winograd_key = f"{plain_key}w"
-    entry, first = cache.find(winograd_key), None  # once it is compiled, it serves any job
-    if entry is None and not winograd:
-        entry = cache.find(plain_key)
+    key = _key(model, precision, calibration)
+    entry, first = cache.find(key), None
     if entry is None:
-        converted = _convert(model, winograd)
+        converted = _convert(model)
         converted = _quantize(converted, calibration) if calibration else converted
         first = core().compile_model(converted, "CPU", config)
-        key = winograd_key if winograd else plain_key
         entry = cache.store(key, first.export_model().getbuffer())
     with blaming(entry or "", "read"):
         mapping = entry and np.memmap(entry, np.uint8, "c")  # must outlive the models read from it
@@ -132,14 +124,16 @@ def open_engine(model: Loaded | Exported, choice: Choice) -> OpenVino:
     return OpenVino(load)
 
 
-def _key(model: Loaded, precision: str, calibration: Calibration | None) -> str:
+def _key(model: Plan, precision: str, calibration: Calibration | None) -> str:
     """Everything that the compiled model depends on."""
-    arrays = model.weights.arrays.values()  # the very ones that are compiled
+    arrays = model.weights().arrays.values()  # the very ones that are compiled
     package = Path(__file__).parents[1]
-    sources = [*sorted(package.glob("nn/*.py")), Path(__file__)]
+    sources = sorted(
+        path for part in ("", "nn/", "engines/") for path in package.glob(f"{part}*.py")
+    )
     facts = (
         model.graph.net.shape,
-        [node.section for node in model.graph.nodes],
+        [(node.section, node.sources) for node in model.graph.nodes],
         cache.hash_of(*(np.ascontiguousarray(array).data for array in arrays)),
         [cache.hash_of(pixels.data) for pixels in calibration()] if calibration else None,
         precision,
@@ -155,17 +149,15 @@ def _key(model: Loaded, precision: str, calibration: Calibration | None) -> str:
     return cache.hash_of(repr(facts).encode())
 
 
-def _convert(model: Loaded, winograd: bool) -> Any:
+def _convert(model: Plan) -> Any:
     import torch
 
-    from ..nn.deploy import Deployed
-    from ..nn.network import Network
+    from .deployed import Deployed
 
-    net = Network(model.graph, model.weights)
     log.info("compiling this model for OpenVINO; later runs take it from the cache")
     channels, height, width = model.spec.input
     example = torch.zeros(1, height, width, channels)
-    module = Deployed(net, winograd=winograd).requires_grad_(False)
+    module = Deployed(model)
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         # As a function, whose weights are constants: several times faster than as a module.
         traced = torch.jit.trace(lambda x: module(x), example, check_trace=False)

@@ -2,36 +2,43 @@
 
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from ..cfg.graph import Graph
 from ..errors import DarknetError
 from ..extras import installed
 from ..forks import inherited_modules
+from .native import support
 
 if TYPE_CHECKING:
-    from ..models.loaded import Exported, Loaded
+    from ..models.loaded import Exported
     from .base import Calibration, Engine
+    from .plan import Plan
 
 
 class Abilities(NamedTuple):
-    """Of the engine whose `open_engine` is in the module of the same name."""
-
+    module: str  # with its `open_engine`
     library: str
     precisions: tuple[str, ...]
     gpus: bool = False
     exports: bool = False  # it runs .onnx files
     forks: bool = True  # it works in a forked child of a process that has used it
+    obstacle: Callable[[Graph], str | None] = lambda graph: None  # why it cannot run a network
 
 
 # `auto` takes the first that can do the job.
 ENGINES = {
-    "openvino": Abilities("openvino", ("float32", "bfloat16", "int8"), exports=True, forks=False),
-    "torch": Abilities("torch", ("float32", "bfloat16", "float16"), gpus=True),
-    "onnxruntime": Abilities("onnxruntime", ("float32",), exports=True),
+    "native": Abilities("native.engine", "llvmlite", ("float32",), obstacle=support.obstacle),
+    "openvino": Abilities(
+        "openvino", "openvino", ("float32", "bfloat16", "int8"), exports=True, forks=False
+    ),
+    "torch": Abilities("torch", "torch", ("float32", "bfloat16", "float16"), gpus=True),
+    "onnxruntime": Abilities("onnxruntime", "onnxruntime", ("float32",), exports=True),
 }
 PRECISIONS = ("float32", "bfloat16", "float16", "int8")
 
@@ -44,7 +51,6 @@ class Choice:
     precision: str = "float32"
     device: str = "auto"
     calibration: "Calibration | None" = None
-    images: int | None = None  # in the whole job, if that is known
 
     def __post_init__(self) -> None:
         for value, known in (self.engine, ("auto", *ENGINES)), (self.precision, PRECISIONS):
@@ -52,7 +58,7 @@ class Choice:
                 raise DarknetError(f"{value!r} is not one of {', '.join(known)}")
 
 
-def open_engine(model: "Loaded | Exported", choice: Choice) -> "Engine":
+def open_engine(model: "Plan | Exported", choice: Choice) -> "Engine":
     """The engine that was named, or else the fastest that can run this model as asked."""
     names = list(ENGINES) if choice.engine == "auto" else [choice.engine]
     obstacles = {name: _obstacle(ENGINES[name], model, choice) for name in names}
@@ -66,10 +72,10 @@ def open_engine(model: "Loaded | Exported", choice: Choice) -> "Engine":
     )
     if "torch" in inherited_modules:
         sys.modules["torch"].set_num_threads(1)  # it would wait for its parent's threads
-    return import_module(f".{name}", __package__).open_engine(model, choice)
+    return import_module(f".{ENGINES[name].module}", __package__).open_engine(model, choice)
 
 
-def _obstacle(engine: Abilities, model: "Loaded | Exported", choice: Choice) -> str | None:
+def _obstacle(engine: Abilities, model: "Plan | Exported", choice: Choice) -> str | None:
     if choice.device not in ("auto", "cpu") and not engine.gpus:
         return f"runs on the cpu, not on {choice.device}"
     if choice.precision not in engine.precisions:
@@ -78,7 +84,7 @@ def _obstacle(engine: Abilities, model: "Loaded | Exported", choice: Choice) -> 
         return f"cannot run an .onnx file in {choice.precision}: give the cfg and weights"
     if engine.library in inherited_modules and not engine.forks:
         return 'would hang in this forked process: use the "spawn" start method or engine="auto"'
-    return None
+    return engine.obstacle(model.graph) if hasattr(model, "graph") else None
 
 
 def _has_cuda() -> bool:

@@ -8,20 +8,14 @@ import torch
 
 from ..errors import DarknetError
 from ..extras import import_extra
-from ..models.loaded import Loaded
-from ..nn.deploy import Deployed
-from ..nn.network import Network
+from .deployed import Deployed
+from .plan import Plan
 
 OPSET = 18
 MOST_PARAMETERS = 500_000_000  # protobuf holds 2 GB
 
 
-def onnx_module(model: Loaded) -> Deployed:
-    """The torch module that an export computes the same as."""
-    return Deployed(Network(model.graph, model.weights), opencv_pixels=False).eval()
-
-
-def to_onnx(model: Loaded, dynamic_batch: bool = False, dynamic_size: bool = False) -> bytes:
+def to_onnx(model: Plan, dynamic_batch: bool = False, dynamic_size: bool = False) -> bytes:
     for needed in ("onnx", "onnxscript", "onnxruntime"):
         import_extra(needed)
     if model.graph.floats > MOST_PARAMETERS:
@@ -32,7 +26,7 @@ def to_onnx(model: Loaded, dynamic_batch: bool = False, dynamic_size: bool = Fal
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it warns that torchvision is missing
     with warnings.catch_warnings(action="ignore"):
         program: Any = torch.onnx.export(
-            onnx_module(model),
+            Deployed(model, opencv_pixels=False),
             (example,),
             input_names=["images"],
             output_names=["candidates" if model.spec.detects else "probabilities"],

@@ -8,30 +8,29 @@ from torch import Tensor
 
 from ..errors import DarknetError
 from ..forks import lasting_threads
-from ..models.loaded import Loaded
-from ..nn.deploy import Deployed
 from ..nn.devices import find_device, supports
-from ..nn.network import Network
 from ..workers import cores
 from .base import Array, Engine
+from .deployed import Deployed
+from .plan import Plan
 from .table import Choice
 
 T = TypeVar("T")
 
 
-def open_engine(model: Loaded, choice: Choice) -> Engine:
+def open_engine(model: Plan, choice: Choice) -> Engine:
     return Torch(model, choice.precision, choice.device)
 
 
 class Torch(Engine):
     name = "torch"
 
-    def __init__(self, model: Loaded, precision: str, device: str) -> None:
+    def __init__(self, model: Plan, precision: str, device: str) -> None:
         self.device = find_device(device)
         if not supports(self.device, precision):
             raise DarknetError(f"the torch engine has no {precision} on this {self.device.type}")
         self.dtype = getattr(torch, precision)
-        self.module = Deployed(Network(model.graph, model.weights))
+        self.module = Deployed(model)
         self.module.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if self.device.type == "cuda":
             self.batch, self.workers = 8, min(cores(), 8) + 1

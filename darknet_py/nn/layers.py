@@ -6,10 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..arithmetic import normalized_factors
 from ..cfg import sections
 from ..cfg.graph import Node
 from .activations import Activation
-from .variants import Blur, DropBlock, XnorConv2d, align, depth_pool, normalized_factors
+from .library import TORCH
+from .variants import Blur, DropBlock, XnorConv2d, align, depth_pool
 
 
 class Convolutional(nn.Module):
@@ -97,7 +99,7 @@ class Shortcut(nn.Module):
             x = x * (1 + (self.section.alpha - 1) * overlap)
             added = [each * self.section.beta for each in added]
         if self.factors is not None:
-            factors = normalized_factors(self.factors, self.section.weights_normalization)
+            factors = normalized_factors(self.factors, self.section.weights_normalization, TORCH)
             x, *added = (each * factors[row, :, None, None] for row, each in enumerate([x, *added]))
         return self.activation(sum(added, x))
 

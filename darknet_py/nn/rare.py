@@ -4,32 +4,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..arithmetic import reorg
 from ..cfg import sections
 from ..cfg.graph import Node
 from .activations import Activation
-from .grid import Grid
 from .heads import Head, Size
+from .library import TORCH, grid_of
 
 
 class Reorg(nn.Module):
-    """Neither reorg is `pixel_unshuffle`: they reinterpret memory, and weights depend on that."""
-
     def __init__(self, node: Node[sections.Reorg3d]) -> None:
         super().__init__()
-        self.stride, self.reverse = node.section.stride, node.section.reverse
-        self.channels = node.shape.channels
-        self.viewed = node.section.viewed(node.inputs[0], node.shape) // self.stride**2
+        self.node = node
 
     def forward(self, x: Tensor) -> Tensor:
-        count, channels, height, width = x.shape
-        s = self.stride
-        size = (height * s, width * s) if self.reverse else (height // s, width // s)
-        rows = height if self.viewed * s * s == channels else size[0]
-        if self.reverse:
-            x = x.reshape(count, s, s, self.viewed, rows, -1).permute(0, 3, 4, 1, 5, 2)
-        else:
-            x = x.reshape(count, self.viewed * rows, s, -1, s).permute(0, 2, 4, 1, 3)
-        return x.reshape(count, self.channels, *size)
+        return reorg(self.node, x, TORCH)
 
 
 class LocalAvgpool(nn.Module):
@@ -109,7 +98,7 @@ class Detection(Head):
     def decode(self, x: Tensor, size: Size) -> Tensor:
         classes, confidence, boxes = self.parts(x)
         side = self.section.side
-        grid = Grid.of(x.new_empty(1, 1, side, side), [(1, 1)] * self.section.num, (1, 1))
+        grid = grid_of(x.new_empty(1, 1, side, side), [(1, 1)] * self.section.num, (1, 1))
         centre = (grid.cells + boxes[..., :2]) / side
         extent = boxes[..., 2:].square() if self.section.sqrt else boxes[..., 2:]
         scores = (confidence * classes).flatten(1, 2)

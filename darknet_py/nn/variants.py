@@ -73,12 +73,3 @@ def align(source: Tensor, shape: Shape, target: Shape) -> Tensor:
         height, width = height * (gap + 1), width * (gap + 1)
     missing = max(target.channels - shape.channels, 0)
     return F.pad(source, (0, target.width - width, 0, target.height - height, 0, missing))
-
-
-def normalized_factors(factors: Tensor, normalization: str) -> Tensor:
-    """`weights_normalization` of a shortcut's factors, one row per input."""
-    if normalization == "none":
-        return factors
-    softmax = normalization == "softmax"
-    positive = (factors - factors.amax(0)).exp() if softmax else factors.clamp(min=0.001)
-    return positive / (positive.sum(0) + 1e-4)

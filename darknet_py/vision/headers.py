@@ -20,9 +20,9 @@ ORIENTATION = 0x0112
 def image_size(path: StrPath) -> Size:
     """Width and height once the image is upright, by its EXIF orientation."""
     too_large = Problem(Path(path), None, f"it is over the limit of {limits.IMAGE_PIXELS:,} pixels")
-    with blaming(path, "read"), open(path, "rb") as file:
+    with blaming(path, "read"), open(path, "rb"):  # given a name, Pillow loads one format's code
         try:
-            with PIL.Image.open(file, formats=FORMATS) as image:
+            with PIL.Image.open(path, formats=FORMATS) as image:
                 width, height = image.size
                 turned = "exif" in image.info and image.getexif().get(ORIENTATION) in (5, 6, 7, 8)
         except PIL.Image.DecompressionBombError:

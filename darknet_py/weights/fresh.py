@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cache
 
 import numpy as np
 
@@ -12,17 +13,17 @@ from .file import Array, array_name
 
 def completed(graph: Graph, arrays: Mapping[str, Array], seed: int) -> dict[str, Array]:
     """`arrays`, and a fresh array for each tensor of the graph that it lacks."""
-    random = np.random.default_rng(seed)
+    random = cache(lambda: np.random.default_rng(seed))  # numpy.random is slow to import
     whole = dict(arrays)
     for node in graph.nodes:
         for tensor in node.section.tensors(*node.inputs):
             name = array_name(node.index, tensor.name)
             if name not in whole:
-                whole[name] = _fresh(node, tensor, random).astype(np.float32, copy=False)
+                whole[name] = _fresh(node, tensor, random()).astype(np.float32, copy=False)
     return whole
 
 
-def _fresh(node: Node[Layer], tensor: Stored, random: np.random.Generator) -> Array:
+def _fresh(node: Node[Layer], tensor: Stored, random: "np.random.Generator") -> Array:
     """Darknet's start: kernels uniform within sqrt(2 / fan-in), biases 0 and scales 1."""
 
     def uniform(bound: float) -> Array:

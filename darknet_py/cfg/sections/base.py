@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+from dataclasses import FrozenInstanceError, dataclass, field
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, dataclass_transform
 
 from ...errors import Severity
 
@@ -88,7 +88,13 @@ def norm_tensors(channels: int) -> list[Stored]:
     return [Stored(f"norm.{name}", (channels,)) for name in names]
 
 
-@dataclass(frozen=True)
+@dataclass_transform(frozen_default=True)
+def section_type(kind: type[T]) -> type[T]:
+    """A dataclass that inherits all methods but __init__. Making them takes 20 ms of each start."""
+    return dataclass(repr=False, eq=False)(kind)
+
+
+@section_type
 class Section:
     name: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]] = ()
@@ -97,12 +103,26 @@ class Section:
     unbuilt: ClassVar[str] = ""  # these would change the output, so they must be 0
     untrained: ClassVar[str] = ""  # these would change training, so they must be 0 to train
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in vars(self):
+            raise FrozenInstanceError(f"cannot assign to {name}")
+        vars(self)[name] = value
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({vars(self)})"
+
     def faults(self) -> Iterator[Fault]:
         """What is wrong among the section's own keys."""
         yield from ()
 
 
-@dataclass(frozen=True)
+@section_type
 class Layer(Section):
     """A section with an index. `inputs` are always the shapes of the layers that it reads."""
 

@@ -2,23 +2,22 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from ..tree import Tree
-from .base import Fault, Layer, Shape, key, training_key
+from .base import Fault, Layer, Shape, key, section_type, training_key
 
 NmsKind = Literal["default", "greedynms", "diounms", "cornersnms"]
 Overlap = Literal["iou", "giou", "diou", "ciou"]
 Anchor = tuple[float, float]
 
 
-@dataclass(frozen=True)
+@section_type
 class Head(Layer):
     """The network returns each head's input."""
 
 
-@dataclass(frozen=True)
+@section_type
 class Softmax(Head):
     """Class probabilities: the head of a classifier."""
 
@@ -40,7 +39,7 @@ class Softmax(Head):
         return inputs[0]
 
 
-@dataclass(frozen=True)
+@section_type
 class Cost(Layer):
     """After `[softmax]`, adds `scale` times its loss again. It passes its input on."""
 
@@ -51,7 +50,7 @@ class Cost(Layer):
     scale: float = training_key(1.0, "weight of the loss")
 
 
-@dataclass(frozen=True)
+@section_type
 class BoxHead(Head):
     """A head that finds boxes. Augmentation and NMS follow the last one in the cfg."""
 
@@ -64,7 +63,7 @@ class BoxHead(Head):
     random: float = training_key(0.0, "largest change of the input size; 1 means 1.4", 0, 10)
 
 
-@dataclass(frozen=True)
+@section_type
 class AnchorHead(BoxHead):
     """A head with one slot per cell and anchor: box, objectness, then the classes."""
 
@@ -115,7 +114,7 @@ class AnchorHead(BoxHead):
             yield Fault("num", message, f"set num={listed}", "warning")
 
 
-@dataclass(frozen=True)
+@section_type
 class Yolo(AnchorHead):
     """The detection head of YOLOv3 and later. Anchors are in pixels of the network's input."""
 
@@ -164,7 +163,7 @@ class Yolo(AnchorHead):
             yield Fault("counters_per_class", message, severity="training error")
 
 
-@dataclass(frozen=True)
+@section_type
 class GaussianYolo(Yolo):
     """`[yolo]` with an uncertainty after each of the four box values."""
 
@@ -188,7 +187,7 @@ class GaussianYolo(Yolo):
                 yield Fault(name, f"[{self.name}] has no {name}", "remove it, or use [yolo]")
 
 
-@dataclass(frozen=True)
+@section_type
 class Region(AnchorHead):
     """The detection head of YOLOv2. Anchors are in grid cells."""
 

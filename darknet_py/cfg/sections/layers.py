@@ -1,7 +1,6 @@
 """The sections that mainstream networks are built from."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal
 
 from .base import (
@@ -14,11 +13,12 @@ from .base import (
     given,
     key,
     norm_tensors,
+    section_type,
     training_key,
 )
 
 
-@dataclass(frozen=True)
+@section_type
 class Sliding(Layer):
     """A layer that moves a window over its input."""
 
@@ -50,7 +50,7 @@ class Sliding(Layer):
         return Shape(channels, height // self.strides[0] + 1, width // self.strides[1] + 1)
 
 
-@dataclass(frozen=True)
+@section_type
 class Convolutional(Sliding):
     """Convolution, then batch norm or a bias, then an activation."""
 
@@ -109,7 +109,7 @@ class Convolutional(Sliding):
         return 2 * taps * self.shape(*inputs).total / (32 if self.xnor else 1)
 
 
-@dataclass(frozen=True)
+@section_type
 class Pool(Sliding):
     size: int | None = key(None, "window size; `stride` if not given", 1, WIDEST)
     padding: int | None = key(None, "padding of both sides together; size - 1", 0, WIDEST)
@@ -135,7 +135,7 @@ class Pool(Sliding):
         return self.window**2 * inputs[0].channels * self.shape(*inputs)._replace(channels=1).total
 
 
-@dataclass(frozen=True)
+@section_type
 class Maxpool(Pool):
     """The largest value in each window."""
 
@@ -158,7 +158,7 @@ class Maxpool(Pool):
         return inputs[0]._replace(channels=self.out_channels)
 
 
-@dataclass(frozen=True)
+@section_type
 class Avgpool(Layer):
     """The mean of each channel."""
 
@@ -169,7 +169,7 @@ class Avgpool(Layer):
         return Shape(inputs[0].channels, 1, 1)
 
 
-@dataclass(frozen=True)
+@section_type
 class Route(Layer):
     """The outputs of earlier layers, joined along the channels."""
 
@@ -204,7 +204,7 @@ class Route(Layer):
         return first._replace(channels=sum(each.channels for each in inputs) // self.groups)
 
 
-@dataclass(frozen=True)
+@section_type
 class Shortcut(Layer):
     """The previous layer's output plus earlier ones, over the channels that they share."""
 
@@ -248,7 +248,7 @@ class Shortcut(Layer):
         return inputs[0].total * len(self.from_) * (1 if self.weights_type == "none" else 2)
 
 
-@dataclass(frozen=True)
+@section_type
 class Upsample(Layer):
     """Repeats each cell."""
 
@@ -270,7 +270,7 @@ class Upsample(Layer):
         return Shape(channels, height // -self.stride, width // -self.stride)
 
 
-@dataclass(frozen=True)
+@section_type
 class Dropout(Layer):
     """Zeroes values at random, in training only."""
 
@@ -282,7 +282,7 @@ class Dropout(Layer):
     dropblock_size_rel: float = training_key(0.0, "block size as a share of the map", 0, 1)
 
 
-@dataclass(frozen=True)
+@section_type
 class Sam(Layer):
     """The previous layer's output times an earlier one of the same shape."""
 
@@ -312,7 +312,7 @@ class Sam(Layer):
         return source
 
 
-@dataclass(frozen=True)
+@section_type
 class ScaleChannels(Sam):
     """An earlier output, with each channel multiplied by the previous layer's value for it."""
 
@@ -324,7 +324,7 @@ class ScaleChannels(Sam):
         return source._replace(channels=1) if self.scale_wh else Shape(source.channels, 1, 1)
 
 
-@dataclass(frozen=True)
+@section_type
 class Connected(Layer):
     """A fully connected layer over the flattened input."""
 
@@ -346,7 +346,7 @@ class Connected(Layer):
         return [bias, matrix, *statistics]
 
 
-@dataclass(frozen=True)
+@section_type
 class Batchnorm(Layer):
     """Batch norm on its own."""
 

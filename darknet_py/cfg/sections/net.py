@@ -1,15 +1,14 @@
 """`[net]`: the input, and how to train."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal
 
-from .base import Fault, Section, Shape, key, training_key
+from .base import Fault, Section, Shape, key, section_type, training_key
 
 Policy = Literal["constant", "step", "steps", "exp", "poly", "sigmoid", "random", "sgdr"]
 
 
-@dataclass(frozen=True)
+@section_type
 class Net(Section):
     """The network's input, and the settings of training. It comes first and has no index."""
 

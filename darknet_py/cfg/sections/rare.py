@@ -1,14 +1,13 @@
 """Sections of older and experimental networks."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from .base import WIDEST, Activation, Fault, Layer, Shape, Stored, key, training_key
+from .base import WIDEST, Activation, Fault, Layer, Shape, Stored, key, section_type, training_key
 from .heads import BoxHead
 from .layers import Pool
 
 
-@dataclass(frozen=True)
+@section_type
 class Reorg3d(Layer):
     """Trades width and height for channels."""
 
@@ -36,7 +35,7 @@ class Reorg3d(Layer):
         return output.channels
 
 
-@dataclass(frozen=True)
+@section_type
 class Reorg(Reorg3d):
     """YOLOv2's trade of width and height for channels, with its own scrambled order."""
 
@@ -47,7 +46,7 @@ class Reorg(Reorg3d):
         return source.channels
 
 
-@dataclass(frozen=True)
+@section_type
 class LocalAvgpool(Pool):
     """The mean of each window, over the cells that lie inside the map."""
 
@@ -55,7 +54,7 @@ class LocalAvgpool(Pool):
     aliases = ("local_avg",)
 
 
-@dataclass(frozen=True)
+@section_type
 class Crop(Layer):
     """The centre of the input, mapped from 0..1 to -1..1. Training crops at random."""
 
@@ -74,7 +73,7 @@ class Crop(Layer):
         return output
 
 
-@dataclass(frozen=True)
+@section_type
 class Local(Layer):
     """A convolution with separate kernels at each position (YOLOv1)."""
 
@@ -106,7 +105,7 @@ class Local(Layer):
         return [Stored("bias", output), Stored("kernels", kernels)]
 
 
-@dataclass(frozen=True)
+@section_type
 class Detection(BoxHead):
     """The detection head of YOLOv1, over a flat input. For inference only."""
 
@@ -128,7 +127,7 @@ class Detection(BoxHead):
         return inputs[0]
 
 
-@dataclass(frozen=True)
+@section_type
 class Implicit(Layer):
     """A learnt constant. It ignores its input."""
 
@@ -146,7 +145,7 @@ class Implicit(Layer):
         return [Stored("values", (self.filters, self.atoms))]
 
 
-@dataclass(frozen=True)
+@section_type
 class Activate(Layer):
     """An activation on its own."""
 
@@ -155,7 +154,7 @@ class Activate(Layer):
     activation: Activation = key("linear", "the function")
 
 
-@dataclass(frozen=True)
+@section_type
 class Empty(Layer):
     """Passes its input on."""
 
@@ -163,7 +162,7 @@ class Empty(Layer):
     aliases = ("silence",)
 
 
-@dataclass(frozen=True)
+@section_type
 class Contrastive(Layer):
     """Trains embeddings in Darknet. Here it is for inference only, where it does nothing."""
 

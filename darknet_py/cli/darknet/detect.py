@@ -30,11 +30,11 @@ PROMPT = "Enter Image Path: "
 BOX = "left_x: {:4.0f}   top_y: {:4.0f}   width: {:4.0f}   height: {:4.0f}"
 
 
-def open_detector(args: Namespace, expected_images: int | None = None) -> Detector:
+def open_detector(args: Namespace) -> Detector:
     model = Model.of(args.cfg, args.weights)
     names = DataFile.read(args.data).names if args.data else None
     options = {"device": args.device, "letterbox": args.letter_box or None}
-    detector = Detector(model, names=names, expected_images=expected_images, **options)
+    detector = Detector(model, names=names, **options)
     with suppress(DarknetError):
         own = model.own_classes
         if (
@@ -52,7 +52,7 @@ def detect(args: Namespace) -> int:
 
 
 def test(args: Namespace) -> int:
-    detector = open_detector(args, 1 if args.image else None)
+    detector = open_detector(args)
     outputs = Outputs("results", [args.data, args.cfg, args.weights, args.image], args.overwrite)
     with ExitStack() as stack:
         chosen = [_printer(args.ext_output), sinks.predictions_jpg(args.overwrite)]

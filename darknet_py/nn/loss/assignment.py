@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ...arithmetic import Grid
 from ...cfg.sections import GaussianYolo, Yolo
-from ..grid import Grid
 from .overlap import iou, shape_overlap
 from .terms import Truths
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from ...arithmetic import Grid
 from ...errors import DarknetError
-from ..grid import Grid
 
 Terms = dict[str, Tensor]
 

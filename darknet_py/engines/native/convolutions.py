@@ -1,0 +1,176 @@
+"""The work of a convolution: depthwise, direct, or by Winograd's method."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ...cfg.graph import INPUT, Node
+from ...cfg.sections import AnchorHead, Convolutional, Shape
+from ..plan import Filters
+from . import calls, layers
+from .calls import Array, Output
+from .memory import allocate
+from .packing import Blocks, pack
+from .planner import ByPixels, Planner, part_of
+from .processor import TILE_ROWS
+from .program import Call, Stage
+from .tables import Window
+from .tiled import Tiled, winograd_pays
+
+Conv = Node[Convolutional]
+
+SOURCE_FLOATS = 32_000  # a task reads its inputs again for each block, so they must fit a cache
+
+
+class Gate(NamedTuple):
+    """The objectness of a head's slots, and the limits that it must pass."""
+
+    objectness: Array  # a row for each cell
+    limits: Array
+
+
+class _Direct(NamedTuple):
+    """A convolution by the plain sum, of some blocks of filters."""
+
+    planner: Planner
+    source: Array
+    table: Array
+    packed: list[Blocks]
+    output: Output[Array, int]
+
+    def calls(self, pixels: slice, chosen: Array | None = None) -> Iterator[Call]:
+        every = self.planner.numbers[None, : pixels.stop - pixels.start]
+        for blocks in self.packed:
+            source, output = (
+                self.source[:, blocks.channels],
+                part_of(self.output, pixels, blocks.filters),
+            )
+            rows = every if chosen is None else chosen
+            yield Call(
+                calls.Convolve(source, self.table[pixels], rows, blocks.weights, output),
+                (blocks.width,),
+            )
+
+
+class Convolutions:
+    def __init__(self, planner: Planner, packed: dict[int, list[Blocks]]) -> None:
+        """`packed` keeps the weights, so that programs for other numbers of threads share them."""
+        self.planner, self.layout, self.packed = planner, planner.layout, packed
+        self.tiled = Tiled(planner)
+        self.gates: dict[int, Gate] = {}
+        shape = self.layout.shapes[INPUT]
+        self.image = self.layout.map(INPUT)[:, : shape.channels].reshape(*shape[1:], -1)
+
+    def work_of(self, conv: Conv) -> ByPixels | list[Stage]:
+        planner, section, layout = self.planner, conv.section, self.layout
+        filters, shortcut = planner.plan.filters[conv.index], layout.fused.get(conv.index)
+        residual = layout.map(shortcut.sources[1]) if shortcut else None
+        output = planner.output(
+            layout.map(conv.index), section.activation, filters.scale, filters.bias, residual
+        )
+        if 1 < section.groups == section.filters == conv.inputs[0].channels:
+            return self._depthwise(conv, filters, output)
+        if conv.index not in self.packed:
+            winograd = winograd_pays(conv)
+            self.packed[conv.index] = pack(filters, planner.processor, section.groups, winograd)
+
+        tiled = [blocks for blocks in self.packed[conv.index] if blocks.tiled]
+        others = [blocks for blocks in self.packed[conv.index] if not blocks.tiled]
+        stages = self.tiled.stages(conv, tiled, output) if tiled else []
+        if not others:
+            return stages
+        direct = self._direct(conv, others, output)
+        work = sum(blocks.weights.size for blocks in others) // planner.processor.lanes
+        read = conv.inputs[0].channels * math.prod(section.strides)
+        whole = ByPixels(
+            len(direct.table), work, direct.calls, max(SOURCE_FLOATS // read, 4 * TILE_ROWS)
+        )
+        if stages or whole.pixels < 2 * TILE_ROWS * planner.threads:
+            return [*stages, self._by_filters(direct, whole)]
+        head = self._head_of(conv)
+        return self._gated(conv, head, direct, whole) if head else whole
+
+    def _table(self, conv: Conv) -> Array:
+        section = conv.section
+        dilation = section.dilation if section.size > 1 else 1
+        axes = zip(conv.shape[1:], section.strides, strict=True)
+        down, across = (
+            Window(side, section.size, stride, section.margin * dilation, dilation)
+            for side, stride in axes
+        )
+        return self.planner.table(conv.inputs[0], down, across)
+
+    def _depthwise(self, conv: Conv, filters: Filters, output: Output[Array, int]) -> ByPixels:
+        source, table = self.layout.source(conv.sources[0]), self._table(conv)
+        weights = allocate(table.shape[1] * source.shape[1]).reshape(table.shape[1], -1)
+        weights[:, : conv.shape.channels] = filters.kernel.reshape(conv.shape.channels, -1).T
+        return layers.depthwise(self.planner, source, table, weights, output)
+
+    def _direct(self, conv: Conv, packed: list[Blocks], output: Output[Array, int]) -> _Direct:
+        """An image has so few channels that a whole row of the kernel is made one tap.
+
+        For that the image needs real padding, and the rows of the source overlap.
+        """
+        section, (channels, height, width) = conv.section, conv.inputs[0]
+        if conv.sources != (INPUT,) or section.groups > 1 or section.dilation > 1 or channels > 4:
+            return _Direct(
+                self.planner, self.layout.source(conv.sources[0]), self._table(conv), packed, output
+            )
+        size, margin = section.size, section.margin
+        padded = Shape(channels, height + 2 * margin, width + 2 * margin)
+        memory = self.planner.program.new_space().first(channels + padded.total)
+        self.image = memory[channels:].reshape(*padded[1:], channels)[margin:, margin:][
+            :height, :width
+        ]
+        shape = 2 + padded.height * padded.width - size, size * channels
+        source = np.ndarray(shape, np.float32, memory, strides=(4 * channels, 4))
+        down = Window(conv.shape.height, size, section.strides[0])
+        across = Window(conv.shape.width, 1, section.strides[1])
+        whole_rows = [blocks._replace(channels=slice(None)) for blocks in packed]
+        return _Direct(
+            self.planner, source, self.planner.table(padded, down, across), whole_rows, output
+        )
+
+    def _by_filters(self, direct: _Direct, whole: ByPixels) -> Stage:
+        """Where the pixels are too few to share among the threads, the filters are shared too."""
+        shares = self.planner.shares(whole.pixels, whole.work, whole.most)
+        ways = math.ceil(self.planner.threads / len(shares))
+        for pixels in shares:
+            for part in (part for blocks in direct.packed for part in blocks.split(ways)):
+                yield list(direct._replace(packed=[part]).calls(pixels))
+
+    def _head_of(self, conv: Conv) -> AnchorHead | None:
+        """The head that alone reads this convolution."""
+        graph = self.planner.plan.graph
+        heads = [head for head in graph.all(AnchorHead) if head.sources == (conv.index,)]
+        alone = len(heads) == len(self.layout.readers[conv.index]) == conv.section.groups == 1
+        return heads[0].section if alone else None
+
+    def _gated(self, conv: Conv, head: AnchorHead, direct: _Direct, whole: ByPixels) -> ByPixels:
+        """Objectness comes first. The other filters run only where it is high enough."""
+        planner, processor = self.planner, self.planner.processor
+        filters, rows = planner.plan.filters[conv.index], slice(head.box_fields, None, head.fields)
+        own = Filters(filters.kernel[rows], filters.scale[rows], filters.bias[rows])
+        columns = processor.padded(len(head.slots))
+        objectness, limits = planner.program.new_space().matrices(
+            (whole.pixels, columns), (1, columns)
+        )
+        self.gates[conv.index] = Gate(objectness, limits)
+        gates = direct._replace(
+            packed=[
+                each._replace(channels=direct.packed[0].channels) for each in pack(own, processor)
+            ],
+            output=planner.output(objectness, conv.section.activation, own.scale, own.bias),
+        )
+
+        def of_pixels(pixels: slice) -> Iterator[Call]:
+            (chosen,) = planner.scratch.matrices((1, pixels.stop - pixels.start))
+            yield from gates.calls(pixels)
+            yield Call(
+                calls.Choose(objectness[pixels], limits, chosen.view(np.int32)), (processor.lanes,)
+            )
+            yield from direct.calls(pixels, chosen.view(np.int32))
+
+        return whole._replace(calls=of_pixels)

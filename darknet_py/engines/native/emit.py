@@ -1,0 +1,129 @@
+"""All the kernels as one LLVM module, with the loop in which threads claim their tasks."""
+
+from collections.abc import Callable, Iterator
+from itertools import count
+from typing import Any, get_origin
+
+from llvmlite import ir
+
+from . import calls, kernels, toom_cook, winograd
+from .language import ADDRESS, INT64, Code, Int, Matrix, Pointer
+from .processor import Processor
+
+PATIENCE = 20_000  # looks at a task that is not ready before a thread takes a nap: about 0.4 ms
+FLUSH_DENORMALS = 0x8040  # in x86's control register. They would take a hundred times as long
+
+
+def emit_module(processor: Processor) -> ir.Module:
+    module = ir.Module("kernels")
+    module.triple = processor.triple
+    for kind, kernel, variant in _variants(processor):
+        code = Code(module, calls.kernel_name(kind, *variant), processor.lanes)
+        words = (_word(code, code.function.args[0], number) for number in count())
+        kernel(code, _read(kind, words), *variant)
+        code.builder.ret_void()
+    _emit_work(
+        Code(module, "work", processor.lanes, addresses=3), processor.triple.startswith("x86")
+    )
+    return module
+
+
+def _variants(processor: Processor) -> Iterator[tuple[type, Callable[..., None], tuple[int, ...]]]:
+    for width in processor.widths:
+        yield calls.Convolve, kernels.convolve, (width,)
+        yield calls.Depthwise, kernels.depthwise, (width,)
+        yield calls.Pool, kernels.pool, (width,)
+    one_vector = (processor.lanes,)
+    yield calls.Choose, kernels.choose, one_vector
+    yield calls.Total, kernels.sum_pixels, one_vector
+    yield calls.Add, kernels.add, one_vector
+    yield calls.Multiply, kernels.multiply, one_vector
+    yield calls.Shuffle, kernels.shuffle, one_vector
+    for stride in toom_cook.LARGEST:
+        yield calls.TransformTiles, winograd.transform_tiles, (processor.lanes, stride)
+        for width in processor.winograd_widths:
+            yield calls.MultiplyTiles, winograd.multiply_tiles, (width, stride)
+
+
+def _read(kind: Any, words: Iterator[Int]) -> Any:
+    """A call's arguments, from the words that `program` writes for them."""
+    if kind is calls.N:
+        return next(words)
+    if kind is calls.M:
+        start = next(words)
+        pointer = Pointer(start.code, start.code.builder.inttoptr(start.ir, ADDRESS))
+        return Matrix(pointer, next(words), next(words), next(words))
+    kind = get_origin(kind) or kind
+    return kind(*(_read(field, words) for field in kind.__annotations__.values()))
+
+
+def _address(code: Code, words: Any, number: Int | int) -> Any:
+    return code.builder.gep(words, [code.number(number).ir], source_etype=INT64)
+
+
+def _word(code: Code, words: Any, number: Int | int) -> Int:
+    return Int(code, code.builder.load(_address(code, words, number), typ=INT64))
+
+
+def _emit_work(code: Code, x86: bool) -> None:
+    """work(progress, route, words), which every thread runs on the same `progress`.
+
+        for each task on this thread's route, as long as patience lasts:
+            wait until the tasks that it needs are done
+            if nobody has claimed it: claim it, make its calls, and count it as done
+
+    A thread claims nothing that it cannot start, so one that is kept from running holds up little.
+    `program` describes the three arrays.
+    """
+    builder, (progress, route, words) = code.builder, code.function.args
+    patience = code.variable(code.number(PATIENCE))
+    step, steps = code.variable(_word(code, route, 0)), _word(code, route, 1)
+    give_way, longest_streak = _word(code, route, 2), _word(code, route, 3)
+    streak = code.variable(code.number(0))
+
+    def read(address: Any) -> Int:
+        return Int(code, builder.load_atomic(address, "acquire", 8, typ=INT64))
+
+    control = code.variable(code.number(0))
+    if x86:
+        code.intrinsic("llvm.x86.sse.stmxcsr", control.slot)
+        flushing = code.variable(Int(code, builder.or_(control.value.ir, INT64(FLUSH_DENORMALS))))
+        code.intrinsic("llvm.x86.sse.ldmxcsr", flushing.slot)
+
+    for _ in code.repeat(lambda: (steps - step.value).at_most(patience.value) >= 1):
+        first, end, needs, flag = (_word(code, route, step.value * 4 + n) for n in range(4))
+        with builder.if_else((read(progress) >= needs).ir) as (ready, waiting):
+            with ready:
+                claim = _address(code, progress, flag)
+                with code.when(read(claim) < 1):  # reading first spares the other cores' caches
+                    claimed = Int(code, builder.atomic_rmw("xchg", claim, INT64(1), "acq_rel"))
+                    with code.when(claimed < 1):
+                        _make_calls(code, words, first, end)
+                        builder.atomic_rmw("add", progress, INT64(1), "acq_rel")
+                        streak.value += 1
+                        with code.when(streak.value >= longest_streak):
+                            _call(code, give_way)
+                            streak.value = code.number(0)
+                step.value += 1
+                patience.value = code.number(PATIENCE)
+            with waiting:
+                patience.value -= 1
+                if x86:
+                    code.intrinsic("llvm.x86.sse2.pause")
+    builder.store(step.value.ir, route)
+
+    if x86:
+        code.intrinsic("llvm.x86.sse.ldmxcsr", control.slot)
+    builder.ret_void()
+
+
+def _make_calls(code: Code, words: Any, first: Int, end: Int) -> None:
+    place = code.variable(first)
+    for _ in code.repeat(lambda: place.value < end):
+        _call(code, _word(code, words, place.value), _address(code, words, place.value + 2))
+        place.value += _word(code, words, place.value + 1)
+
+
+def _call(code: Code, function: Int, *addresses: Any) -> None:
+    signature = ir.FunctionType(ir.VoidType(), [ADDRESS] * len(addresses))
+    code.builder.call(code.builder.inttoptr(function.ir, signature.as_pointer()), addresses)

@@ -1,0 +1,245 @@
+"""The small language that kernels are written in. Running a kernel's Python emits its LLVM IR.
+
+An ordinary `for` or `if` acts while the code is emitted, so it unrolls or selects. Those that act
+when the kernel runs are `code.range`, `code.cases` and `code.when`:
+
+    total = code.variable(code.constant(0, width))
+    for row in code.range(matrix.rows):
+        total.value += matrix.at(row).load(width)
+
+A `Vector` may be wider than a register. LLVM splits it into as many as it takes.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, Self, TypeVar
+
+from llvmlite import ir
+
+FLOAT, INT32, INT64, ADDRESS = ir.FloatType(), ir.IntType(32), ir.IntType(64), ir.PointerType()
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    code: "Code"
+    ir: Any
+
+    def where(self, condition: "Value", otherwise: Self) -> Self:
+        """This value if the condition holds, and else the other. Vectors choose lane by lane."""
+        return type(self)(self.code, self.code.builder.select(condition.ir, self.ir, otherwise.ir))
+
+
+class Int(Value):
+    """64 bits."""
+
+    def _apply(self, operation: str, other: "Int | int") -> "Int":
+        return Int(
+            self.code, getattr(self.code.builder, operation)(self.ir, self.code.number(other).ir)
+        )
+
+    def _compare(self, operator: str, other: "Int | int") -> Value:
+        return Value(
+            self.code, self.code.builder.icmp_signed(operator, self.ir, self.code.number(other).ir)
+        )
+
+    def __add__(self, other: "Int | int") -> "Int":
+        return self._apply("add", other)
+
+    def __sub__(self, other: "Int | int") -> "Int":
+        return self._apply("sub", other)
+
+    def __mul__(self, other: "Int | int") -> "Int":
+        return self._apply("mul", other)
+
+    def __lt__(self, other: "Int | int") -> Value:
+        return self._compare("<", other)
+
+    def __ge__(self, other: "Int | int") -> Value:
+        return self._compare(">=", other)
+
+    def divided_up(self, other: "Int | int") -> "Int":
+        """The quotient of two positive numbers, rounded up."""
+        return (self + other - 1)._apply("udiv", other)
+
+    def at_most(self, other: "Int | int") -> "Int":
+        return self.where(self < other, self.code.number(other))
+
+
+class Vector(Value):
+    """Of float32. A product and a sum in a row become one fused multiply-add."""
+
+    @property
+    def width(self) -> int:
+        return int(self.ir.type.count)
+
+    def _like(self, other: "Vector | float") -> "Vector":
+        return other if isinstance(other, Vector) else self.code.constant(other, self.width)
+
+    def _apply(self, operation: str, other: "Vector | float") -> "Vector":
+        emit = getattr(self.code.builder, operation)
+        return Vector(self.code, emit(self.ir, self._like(other).ir, flags=["contract"]))
+
+    def __add__(self, other: "Vector | float") -> "Vector":
+        return self._apply("fadd", other)
+
+    def __sub__(self, other: "Vector | float") -> "Vector":
+        return self._apply("fsub", other)
+
+    def __mul__(self, other: "Vector | float") -> "Vector":
+        return self._apply("fmul", other)
+
+    def __truediv__(self, other: "Vector | float") -> "Vector":
+        return self._apply("fdiv", other)
+
+    def compare(self, operator: str, other: "Vector | float") -> Value:
+        return Value(
+            self.code, self.code.builder.fcmp_ordered(operator, self.ir, self._like(other).ir)
+        )
+
+    def at_least(self, other: "Vector | float") -> "Vector":
+        return self.where(self.compare(">", other), self._like(other))
+
+    def at_most(self, other: "Vector | float") -> "Vector":
+        return self.where(self.compare("<", other), self._like(other))
+
+    def shifted_bits(self, places: int) -> "Vector":
+        """The floats whose bits are these, moved to the left."""
+        builder, integers = self.code.builder, ir.VectorType(INT32, self.width)
+        shifted = builder.shl(builder.bitcast(self.ir, integers), integers([places] * self.width))
+        return Vector(self.code, builder.bitcast(shifted, self.ir.type))
+
+    def any_above(self, limit: "Vector") -> Value:
+        builder, mask = self.code.builder, ir.IntType(self.width)
+        bits = builder.bitcast(self.compare(">", limit).ir, mask)
+        return Value(self.code, builder.icmp_unsigned("!=", bits, mask(0)))
+
+
+class Pointer(Value):
+    """To float32 or int32 values. Offsets count those values, not bytes."""
+
+    def __add__(self, offset: Int | int) -> "Pointer":
+        moved = self.code.builder.gep(self.ir, [self.code.number(offset).ir], source_etype=FLOAT)
+        return Pointer(self.code, moved)
+
+    def load(self, width: int) -> Vector:
+        return Vector(
+            self.code, self.code.builder.load(self.ir, align=4, typ=ir.VectorType(FLOAT, width))
+        )
+
+    def broadcast(self, width: int) -> Vector:
+        """One float, in every lane."""
+        one, first_lane = self.load(1).ir, ir.VectorType(INT32, width)(None)
+        return Vector(self.code, self.code.builder.shuffle_vector(one, one, first_lane))
+
+    def store(self, vector: Vector) -> None:
+        self.code.builder.store(vector.ir, self.ir, align=4)
+
+    def load_index(self) -> Int:
+        builder = self.code.builder
+        return Int(self.code, builder.sext(builder.load(self.ir, typ=INT32), INT64))
+
+    def store_index(self, index: Int) -> None:
+        self.code.builder.store(self.code.builder.trunc(index.ir, INT32), self.ir)
+
+    def prefetch(self) -> None:
+        """Start to bring it into the cache. This reads nothing, so any address is safe."""
+        for_reading, second_level, data = INT32(0), INT32(2), INT32(1)
+        self.code.intrinsic("llvm.prefetch.p0", self.ir, for_reading, second_level, data)
+
+
+class Matrix(NamedTuple):
+    """What a kernel gets of a two-dimensional numpy array."""
+
+    start: Pointer
+    rows: Int
+    columns: Int
+    pitch: Int  # from one row to the next
+
+    def at(self, row: Int | int, column: Int | int = 0) -> Pointer:
+        return self.start + self.pitch * row + column
+
+
+V = TypeVar("V", bound=Value)
+
+
+class Variable(Generic[V]):
+    """A value that a loop changes. LLVM keeps it in registers."""
+
+    def __init__(self, first: V) -> None:
+        self.code, self.kind, self.type = first.code, type(first), first.ir.type
+        with self.code.builder.goto_entry_block():
+            self.slot = self.code.builder.alloca(self.type)
+        self.value = first
+
+    @property
+    def value(self) -> V:
+        return self.kind(self.code, self.code.builder.load(self.slot, typ=self.type))
+
+    @value.setter
+    def value(self, new: V) -> None:
+        self.code.builder.store(new.ir, self.slot)
+
+
+class Code:
+    """One function that is being emitted. It takes addresses, and returns nothing."""
+
+    def __init__(self, module: ir.Module, name: str, lanes: int, addresses: int = 1) -> None:
+        self.function = ir.Function(
+            module, ir.FunctionType(ir.VoidType(), [ADDRESS] * addresses), name
+        )
+        self.function.attributes.add("nounwind")
+        self.lanes = lanes
+        self.builder = ir.IRBuilder(self.function.append_basic_block())  # for the variables
+        self._continue_in(self._block())
+
+    def number(self, value: Int | int) -> Int:
+        return value if isinstance(value, Int) else Int(self, INT64(value))
+
+    def constant(self, value: float, width: int) -> Vector:
+        return Vector(self, ir.VectorType(FLOAT, width)([FLOAT(float(value))] * width))
+
+    def variable(self, first: V) -> Variable[V]:
+        return Variable(first)
+
+    def range(self, stop: Int, step: Int | int = 1) -> Iterator[Int]:
+        """A loop from 0. Its body is emitted once."""
+        counter = self.variable(self.number(0))
+        for _ in self.repeat(lambda: counter.value < stop):
+            yield counter.value
+            counter.value += step
+
+    def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
+        """A `while` loop."""
+        test, body, after = self._block(), self._block(), self._block()
+        self._continue_in(test)
+        self.builder.cbranch(condition().ir, body, after)
+        self.builder.position_at_end(body)
+        yield
+        self.builder.branch(test)
+        self.builder.position_at_end(after)
+
+    def cases(self, value: Int, options: Iterable[int]) -> Iterator[int]:
+        """The body is emitted for each option, and the one that equals `value` runs."""
+        after = self._block()
+        switch = self.builder.switch(value.ir, after)
+        for option in options:
+            switch.add_case(option, block := self._block())
+            self.builder.position_at_end(block)
+            yield option
+            self.builder.branch(after)
+        self.builder.position_at_end(after)
+
+    def when(self, condition: Value) -> AbstractContextManager[Any]:
+        return self.builder.if_then(condition.ir)
+
+    def intrinsic(self, name: str, *arguments: Any) -> None:
+        signature = ir.FunctionType(ir.VoidType(), [each.type for each in arguments])
+        self.builder.call(self.builder.module.declare_intrinsic(name, fnty=signature), arguments)
+
+    def _block(self) -> Any:
+        return self.function.append_basic_block()
+
+    def _continue_in(self, block: Any) -> None:
+        self.builder.branch(block)
+        self.builder.position_at_end(block)

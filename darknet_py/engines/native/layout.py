@@ -1,0 +1,206 @@
+"""Where each map lies in the arena.
+
+Most routes cost nothing: the layers that a route joins write straight into their columns of its
+matrix, and a route that takes a part of a map is a view of it. Matrices whose lives do not overlap
+share memory, which keeps the arena small enough for the processor's last cache.
+"""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from ...cfg.graph import INPUT, Graph, Node
+from ...cfg.sections import Convolutional, Layer, Route, Shortcut
+from .calls import Array
+from .memory import Space, spaced, whole_lines
+from .processor import Processor
+from .support import PASSING
+
+
+class Place(NamedTuple):
+    owner: int  # the layer whose matrix it is
+    column: int
+
+
+class Part(NamedTuple):
+    """Channels that a route must copy."""
+
+    source: int
+    first: int  # in the source
+    channels: int
+    column: int  # in the route
+
+
+def is_pointwise(node: Node[Layer]) -> bool:
+    """Whether each pixel needs only the same pixel, so that it may share the last layer's stage."""
+    section = node.section
+    single = isinstance(section, Convolutional) and (section.size, section.margin) == (1, 0)
+    return single and node.shape.size == node.inputs[0].size
+
+
+class Layout:
+    """The maps that the heads read last to the end."""
+
+    def __init__(self, graph: Graph, processor: Processor, space: Space) -> None:
+        outputs = graph.predicted_from
+        self.processor = processor
+        self.nodes = [graph.nodes[index] for index in sorted(graph.upstream(outputs))]
+        self.shapes = {INPUT: graph.net.shape} | {node.index: node.shape for node in self.nodes}
+        self.readers: dict[int, list[int]] = defaultdict(list)
+        for node in self.nodes:
+            for source in node.sources:
+                self.readers[source].append(node.index)
+        for output in outputs:
+            self.readers[output].append(len(graph.nodes))
+
+        self.inside: dict[int, Place] = {}  # the maps that lie in another's matrix
+        self.copies: dict[int, list[Part]] = {}
+        self.fused: dict[int, Node[Shortcut]] = {}  # from a convolution to the shortcut it does too
+        self.fused_shortcuts: set[int] = set()
+        for node in self.nodes:
+            if isinstance(node.section, Route):
+                self._place_route(node.with_section(node.section))
+            elif isinstance(node.section, PASSING):
+                self.inside[node.index] = Place(node.sources[0], 0)
+            elif isinstance(node.section, Shortcut):
+                self._fuse(graph, node.with_section(node.section))
+        self.lives = self._find_lives()
+        self.starts = self._share_memory()
+        self.arena = space.first(
+            max(start + self._size(owner) for owner, start in self.starts.items())
+        )
+
+    def source(self, index: int, first: int = 0, channels: int | None = None) -> Array:
+        """A layer's output or some of its channels, in whole vectors, under a row of zeros."""
+        shape, (owner, column) = self.shapes[index], self._place(index)
+        rows, pitch = 1 + shape.height * shape.width, self._pitch(owner)
+        columns = self.processor.padded(channels or shape.channels - first)
+        offset = self._lead(owner) - pitch + column + first
+        return np.ndarray(
+            (rows, columns), np.float32, self._memory(owner), 4 * offset, (4 * pitch, 4)
+        )
+
+    def map(self, index: int, first: int = 0, channels: int | None = None) -> Array:
+        """As `source`, without the zeros."""
+        return self.source(index, first, channels)[1:]
+
+    def zero_row(self, index: int) -> Array | None:
+        """If a matrix comes to life with this layer: its row of zeros, which others have used."""
+        owner = self._place(index).owner
+        return (
+            self._memory(owner)[None, : self._lead(owner)]
+            if self.lives[owner].start == index
+            else None
+        )
+
+    def is_free(self, node: Node[Layer]) -> bool:
+        """Whether the layer's map is there without any work."""
+        if isinstance(node.section, Route):
+            return not self.copies.get(node.index)
+        return isinstance(node.section, PASSING) or node.index in self.fused_shortcuts
+
+    def _memory(self, owner: int) -> Array:
+        return self.arena[self.starts[owner] :][: self._size(owner)]
+
+    def _lead(self, owner: int) -> int:
+        """The floats before the first pixel, which starts a cache line."""
+        return whole_lines(self._pitch(owner))
+
+    def _place(self, index: int) -> Place:
+        if index not in self.inside:
+            return Place(index, 0)
+        owner, column = self._place(self.inside[index].owner)
+        return Place(owner, column + self.inside[index].column)
+
+    def _place_route(self, route: Node[Route]) -> None:
+        parts, column = [], 0
+        for source, shape in zip(route.sources, route.inputs, strict=True):
+            channels = shape.channels // route.section.groups
+            parts.append(Part(source, route.section.group_id * channels, channels, column))
+            column += channels
+        if len(parts) == 1:
+            self.inside[route.index] = Place(parts[0].source, parts[0].first)
+            return
+        # Layers write whole vectors, which would run into the next part if that began mid-vector.
+        aligned = all(part.column % self.processor.lanes == 0 for part in parts)
+        self.copies[route.index] = []
+        for part in parts:
+            owner = self._place(part.source).owner
+            whole = self.shapes[owner].channels == part.channels
+            if aligned and whole and owner not in (INPUT, route.index) and not self._ragged(owner):
+                self.inside[owner] = Place(route.index, part.column)
+            else:
+                self.copies[route.index].append(part)
+
+    def _ragged(self, owner: int) -> bool:
+        """Whether it is a route whose last copy may write up to a vector past its channels."""
+        return any(part.column % self.processor.lanes for part in self.copies.get(owner, ()))
+
+    def _fuse(self, graph: Graph, shortcut: Node[Shortcut]) -> None:
+        """A convolution can add the other map as it stores, if nobody needs its output without."""
+        section, conv = shortcut.section, graph.origin(shortcut.sources[0])
+        while conv != INPUT and isinstance(graph.nodes[conv].section, PASSING):
+            conv = graph.nodes[conv].sources[0]
+        plain = (section.activation, section.alpha, section.beta, section.weights_type) == (
+            "linear",
+            1,
+            1,
+            "none",
+        )
+        if not plain or shortcut.inputs != (shortcut.shape,) * 2 or shortcut.sources[1] >= conv:
+            return
+        between = [index for index in self.shapes if conv <= index < shortcut.index]
+        unshared = all(
+            len(self.readers[each]) == 1 and self._place(each).owner == conv for each in between
+        )
+        if unshared and isinstance(graph.nodes[conv].section, Convolutional):
+            self.fused[conv] = shortcut
+            self.fused_shortcuts.add(shortcut.index)
+            self.inside[shortcut.index] = Place(conv, 0)
+
+    def _pitch(self, owner: int) -> int:
+        channels = self.shapes[owner].channels
+        if owner == INPUT:
+            return channels
+        return spaced(self.processor.padded(channels) + self.processor.lanes * self._ragged(owner))
+
+    def _size(self, owner: int) -> int:
+        """With room for a view that starts mid-vector to read a whole one at the end."""
+        shape = self.shapes[owner]
+        size = (
+            self._lead(owner)
+            + shape.height * shape.width * self._pitch(owner)
+            + self.processor.lanes
+        )
+        return whole_lines(size)
+
+    def _find_lives(self) -> dict[int, range]:
+        """From the first layer that writes each matrix to the last that may run beside a reader."""
+        stage_ends, end = {}, None
+        for node in reversed(self.nodes):
+            stage_ends[node.index] = end = end or node.index
+            if not (self.is_free(node) or is_pointwise(node)):
+                end = None
+        lives: dict[int, range] = {}
+        for index in self.shapes:
+            owner, last = self._place(index).owner, max(self.readers[index])
+            life = lives.get(owner, range(index, index))
+            lives[owner] = range(life.start, max(life.stop, stage_ends.get(last, last) + 1))
+        return lives
+
+    def _share_memory(self) -> dict[int, int]:
+        """Give each matrix, the largest first, the lowest place that is free all its life."""
+        lives = self.lives
+        starts: dict[int, int] = {}
+        for owner in sorted(lives, key=self._size, reverse=True):
+            life, start = lives[owner], 0
+            rivals = [
+                o for o in starts if lives[o].start < life.stop and life.start < lives[o].stop
+            ]
+            for rival in sorted(rivals, key=starts.__getitem__):
+                if start + self._size(owner) <= starts[rival]:
+                    break
+                start = max(start, starts[rival] + self._size(rival))
+            starts[owner] = start
+        return starts

@@ -1,0 +1,139 @@
+"""Turns a plan's layers into stages of calls. Nothing is compiled: it is all slicing of arrays."""
+
+import math
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ...cfg.graph import INPUT, Node
+from ...cfg.sections import Layer, Shape
+from ..plan import Plan
+from .calls import CURVES, Array, Output, Pool
+from .compiler import kernels_for
+from .layout import Layout, is_pointwise
+from .memory import LINE, allocate
+from .processor import TILE_ROWS, Processor
+from .program import Call, Program, Stage
+from .support import CAPS, SLOPES, SMOOTH
+from .tables import Window, table_of
+
+TASKS_PER_THREAD = 2  # in a stage, so that a thread that falls behind holds up little
+LEAST_WORK = 40_000  # values for a task to move, below which claiming it costs too much
+
+
+class ByPixels(NamedTuple):
+    """The work of a layer whose output pixels can be shared out in any way."""
+
+    pixels: int
+    work: int  # for one pixel, in values moved or vectors multiplied
+    calls: Callable[[slice], Iterable[Call]]
+    most: float = math.inf  # pixels that one task should take
+
+
+class Planner:
+    """What the work of all layers is planned with. It gathers that work into stages."""
+
+    def __init__(self, plan: Plan, processor: Processor, threads: int) -> None:
+        self.plan, self.processor, self.threads = plan, processor, threads
+        self.program = Program(kernels_for(processor))
+        self.layout = Layout(plan.graph, processor, self.program.new_space())
+        self.scratch = self.program.new_space(per_thread=True)
+        self.own_tiles = self.program.new_space(per_thread=True)
+        shapes = self.layout.shapes.values()
+        widest = max(
+            TILE_ROWS * processor.widths[0], *(shape.channels + 4 * LINE for shape in shapes)
+        )
+        self.zeros = allocate(processor.padded(widest))[None]
+        self.numbers = np.arange(
+            max(each.height * each.width for each in shapes) + 1, dtype=np.int32
+        )
+        self._tables: dict[object, Array] = {}
+        self._chain: list[ByPixels] = []  # the layers of the stage that is being gathered
+        self._clearing: list[Call] = []
+        self.program.add_stage([self._clear(INPUT)])
+
+    def add(self, node: Node[Layer], work: ByPixels | list[Stage]) -> None:
+        """A pointwise layer joins the stage before, so a task takes its pixels through both layers
+        while they are in its cache, and the threads wait for one another less often.
+        """
+        joins = self._chain and isinstance(work, ByPixels) and self._chain[0].pixels == work.pixels
+        if not (joins and is_pointwise(node)):
+            self.end_stage()
+        self._clearing += self._clear(node.index)
+        if isinstance(work, ByPixels):
+            self._chain.append(work)
+        for stage in [] if isinstance(work, ByPixels) else work:
+            self._add_stage(stage)
+
+    def end_stage(self) -> None:
+        if chain := self._chain:
+            shares = self.shares(
+                chain[0].pixels, sum(each.work for each in chain), min(each.most for each in chain)
+            )
+            self._add_stage(
+                [call for each in chain for call in each.calls(pixels)] for pixels in shares
+            )
+        self._chain = []
+
+    def _clear(self, index: int) -> list[Call]:
+        row = self.layout.zero_row(index)
+        if row is None:
+            return []
+        copy = Pool(self.zeros[:, : row.shape[1]], self.numbers[:1, None], row)
+        return [Call(copy, (self.processor.lanes,))]
+
+    def _add_stage(self, stage: Stage) -> None:
+        first, *others = stage
+        self.program.add_stage([[*self._clearing, *first], *others])
+        self._clearing = []
+
+    def table(self, source: Shape, down: Window, across: Window, clamp: bool = False) -> Array:
+        """Layers of one geometry share theirs."""
+        if (key := (source.size, down, across, clamp)) not in self._tables:
+            self._tables[key] = table_of(source, down.places(), across.places(), clamp)
+        return self._tables[key]
+
+    def output(
+        self,
+        target: Array,
+        activation: str = "linear",
+        scale: Array | float = 1,
+        bias: Array | float = 0,
+        residual: Array | None = None,
+    ) -> Output[Array, int]:
+        """`scale` and `bias` may leave out the channels that only fill the last vector."""
+        finish = allocate(4 * target.shape[1]).reshape(4, -1)
+        for row, values in enumerate((scale, bias)):
+            finish[row, : len(values) if isinstance(values, np.ndarray) else None] = values
+        finish[2], finish[3] = SLOPES.get(activation, 1), CAPS.get(activation, math.inf)
+        plain = residual is None and activation not in CAPS
+        curve = SMOOTH.get(activation, "plain" if plain else "capped")
+        if residual is None:
+            residual = np.broadcast_to(self.zeros[:, : target.shape[1]], target.shape)
+        return Output(target, residual, finish, CURVES.index(curve))
+
+    def shares(self, pixels: int, work: int, most: float = math.inf) -> list[slice]:
+        """The pixels of each task, given the values that one pixel moves, and a task's `most`."""
+        tiles = math.ceil(pixels / TILE_ROWS)
+        wanted = TASKS_PER_THREAD * self.threads if self.threads > 1 else 1
+        count = max(min(wanted, pixels * work // LEAST_WORK), math.ceil(pixels / most))
+        parts = split(tiles, self.for_all_threads(count) if count > 1 else 1)
+        return [slice(each.start * TILE_ROWS, min(each.stop * TILE_ROWS, pixels)) for each in parts]
+
+    def for_all_threads(self, tasks: int) -> int:
+        return math.ceil(tasks / self.threads) * self.threads
+
+
+def split(total: int, count: int) -> list[slice]:
+    """`total` things in `count` runs of near equal length, or fewer if they are too few."""
+    count = min(count, total)
+    return [slice(*ends) for ends in pairwise(total * n // count for n in range(count + 1))]
+
+
+def part_of(
+    output: Output[Array, int], pixels: slice, channels: slice = slice(None)
+) -> Output[Array, int]:
+    whole, residual, finish, curve = output
+    return Output(whole[pixels, channels], residual[pixels, channels], finish[:, channels], curve)

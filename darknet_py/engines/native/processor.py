@@ -1,0 +1,61 @@
+"""The processor to compile for, and the register tile that suits it."""
+
+import os
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from llvmlite import binding
+
+from ...errors import DarknetError
+
+# A kernel keeps the sums of this many pixels by one block of filters in registers. Each weight
+# that it loads then serves six multiplies, which is enough to keep the multipliers busy.
+TILE_ROWS = 6
+
+
+class Processor(NamedTuple):
+    triple: str
+    name: str
+    features: str
+    lanes: int  # floats in a vector register
+    registers: int
+
+    @property
+    def widths(self) -> list[int]:
+        """The sizes of a block of filters, widest first. Six rows fill 3/4 of the registers."""
+        return [self.lanes * vectors for vectors in (4, 2, 1) if 8 * vectors <= self.registers]
+
+    @property
+    def winograd_widths(self) -> list[int]:
+        """With one vector, the transforms would cost as much as they save."""
+        return self.widths[:-1]
+
+    def segments(self, channels: int) -> Iterator[tuple[slice, int]]:
+        """Runs of channels, each with the widest block that fills it."""
+        start, end = 0, self.padded(channels)
+        for width in self.widths:
+            if length := (end - start) // width * width:
+                yield slice(start, start + length), width
+                start += length
+
+    def padded(self, channels: int) -> int:
+        """Kernels work on whole vectors."""
+        return -(-channels // self.lanes) * self.lanes
+
+
+def current() -> Processor:
+    """This machine's processor. DARKNET_PY_ISA=avx2 leaves its AVX-512 unused."""
+    return _host(os.environ.get("DARKNET_PY_ISA", "").lower())
+
+
+@cache
+def _host(limit: str) -> Processor:
+    triple, features = binding.get_process_triple(), binding.get_host_cpu_features()
+    if limit and not (limit == "avx2" and features.get("avx2")):
+        raise DarknetError(f"DARKNET_PY_ISA={limit}: it can only be avx2, on a processor with AVX2")
+    if limit:
+        return Processor(triple, "haswell", "", 8, 16)
+    lanes = 16 if features.get("avx512f") else 8 if features.get("avx") else 4
+    registers = 16 if triple.startswith("x86") and lanes < 16 else 32
+    return Processor(triple, binding.get_host_cpu_name(), features.flatten(), lanes, registers)

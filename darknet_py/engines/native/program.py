@@ -1,0 +1,173 @@
+"""A network as tasks of calls, and the memory and threads that run them.
+
+A task is a few calls that one thread makes in order. The tasks of a stage write different places,
+so any thread may take any of them. A stage starts when all earlier ones are done.
+"""
+
+import ctypes
+import math
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from itertools import cycle
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...forks import lasting_threads
+from .calls import Array, kernel_name, require
+from .compiler import Kernels
+from .memory import Space, StandIns, address_of, allocate
+
+NAP_SECONDS = 1e-4
+TURN_SECONDS = 1e-3  # less than the system lets a thread run on a busy core
+FLAG_SPACING = 8  # gives each flag a cache line of its own
+
+
+class Call(NamedTuple):
+    arguments: Any  # one of the tuples in `calls`
+    variant: tuple[int, ...]
+
+
+Task = Sequence[Call]
+Stage = Iterable[Task]
+
+
+class Program:
+    """What the `work` kernel reads.
+
+    `words` holds each call: its kernel's address, its length, and its arguments, of which a matrix
+    is four words: address, rows, columns and pitch. `progress` counts the tasks that are done, and
+    then has a flag for each, which is set by the thread that claims it.
+    """
+
+    def __init__(self, kernels: Kernels) -> None:
+        self.kernels = kernels
+        self.words: list[int] = []
+        self.tasks: list[tuple[int, int, int, int]] = []  # first word, end, tasks needed, flag
+        self.stages: list[range] = []
+        self.constants: list[Array] = []  # kept, since the words hold their addresses
+        self.spaces: dict[Space, list[int]] = {}  # each with the words that hold offsets in it
+        self.stand_ins: StandIns = {}
+
+    def new_space(self, per_thread: bool = False) -> Space:
+        self.spaces[space := Space(self.stand_ins, per_thread)] = []
+        return space
+
+    def locate(self, matrix: Array) -> tuple[Space | None, int]:
+        """Its space and its offset there in bytes; or for a constant, None and its address."""
+        space, start = self.stand_ins.get(id(matrix.base), (None, 0))
+        return space, address_of(matrix) - start
+
+    def add_stage(self, tasks: Stage) -> None:
+        needs = len(self.tasks)
+        for task in tasks:
+            first = len(self.words)
+            for call in task:
+                self._add_call(call)
+            self.tasks.append((first, len(self.words), needs, FLAG_SPACING * (len(self.tasks) + 1)))
+        self.stages.append(range(needs, len(self.tasks)))
+
+    def route(self, thread: int, threads: int) -> Array:
+        """The tasks in the order in which a thread tries them.
+
+        A first row holds its step, its end, `_give_way`, and after how many tasks to call that.
+        In each stage it starts with its own share, which lies where its share of the last stage
+        did, and so is in its cache. Then it helps the others, from the far end of their shares.
+        """
+        order: list[int] = []
+        for stage in self.stages:
+            first, end = (len(stage) * each // threads for each in (thread, thread + 1))
+            order += [*stage[first:end], *reversed(stage[:first]), *reversed(stage[end:])]
+        finished = 0, 0, len(self.tasks), FLAG_SPACING * (len(self.tasks) + 1)
+        rows = [
+            (1, len(order) + 2, _give_way(), 1),
+            *(self.tasks[task] for task in order),
+            finished,
+        ]
+        return np.array(rows, np.int64)
+
+    def _add_call(self, call: Call) -> None:
+        call.arguments.check(*call.variant)
+        first = len(self.words)
+        self.words += [self.kernels.address(kernel_name(type(call.arguments), *call.variant)), 0]
+        self._add_arguments(call.arguments)
+        self.words[first + 1] = len(self.words) - first
+
+    def _add_arguments(self, arguments: Iterable[Any]) -> None:
+        for argument in arguments:
+            if isinstance(argument, tuple):
+                self._add_arguments(argument)
+            elif isinstance(argument, np.ndarray):
+                self._add_matrix(argument)
+            else:
+                self.words.append(argument)
+
+    def _add_matrix(self, matrix: Array) -> None:
+        (rows, columns), (pitch, step) = matrix.shape, matrix.strides
+        dense = matrix.itemsize == 4 and (step == 4 or columns == 1)
+        require(matrix.size and dense and pitch >= 0, "a matrix has rows of 4-byte values")
+        space, start = self.locate(matrix)
+        if space:
+            self.spaces[space].append(len(self.words))
+        else:
+            self.constants.append(matrix)
+        self.words += [start, rows, columns, pitch // 4]
+
+
+def _give_way() -> int:
+    """The system's function that lets another process have this core.
+
+    A thread calls it between tasks, before its turn on a busy core is over. It would else be
+    stopped in the middle of a task, which the whole team would then wait for.
+    """
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+class Session:
+    """The memory for one image at a time, on a number of threads."""
+
+    def __init__(self, program: Program, threads: int) -> None:
+        self.program = program
+        self.task_seconds = math.inf  # the mean, in the fastest run so far
+        self.routes = [program.route(thread, threads) for thread in range(threads)]
+        self.words = [np.array(program.words, np.int64) for _ in range(threads)]
+        self.memory: dict[Space, list[Array]] = {}
+        for space, places in program.spaces.items():
+            copies = [allocate(space.size) for _ in range(threads if space.per_thread else 1)]
+            for words, copy in zip(self.words, cycle(copies)):
+                words[places] += address_of(copy)
+            self.memory[space] = copies
+
+    def own(self, planned: Array) -> Array:
+        """This session's memory, for a view of a stand-in."""
+        space, offset = self.program.locate(planned)
+        assert space
+        return np.ndarray(
+            planned.shape, planned.dtype, self.memory[space][0], offset, planned.strides
+        )
+
+    def run(self) -> None:
+        """A helper that starts late finds nothing left to claim, so nobody waits for it."""
+        progress = np.zeros(FLAG_SPACING * (len(self.program.tasks) + 2), np.int64)
+        progress[-FLAG_SPACING] = 1  # the last step of a route only waits: there is no such task
+        for helper in range(1, len(self.words)):
+            lasting_threads("native", len(self.words) - 1).submit(self._work, progress, helper)
+        started = time.perf_counter()
+        self._work(progress, 0)
+        task_seconds = (time.perf_counter() - started) * len(self.routes) / len(self.program.tasks)
+        self.task_seconds = min(self.task_seconds, task_seconds)
+
+    def _work(self, progress: Array, thread: int) -> None:
+        route = self.routes[thread].copy()
+        alone = len(self.routes) == 1
+        route[0, 3] = len(route) if alone else TURN_SECONDS / self.task_seconds
+        addresses = [address_of(each) for each in (progress, route, self.words[thread])]
+        self.program.kernels.work(*addresses)
+        while progress[0] < len(self.program.tasks):
+            time.sleep(NAP_SECONDS)  # frees this core for a thread that was kept from running
+            self.program.kernels.work(*addresses)

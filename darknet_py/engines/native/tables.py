@@ -1,0 +1,80 @@
+"""Tables: for each output pixel, the rows of the source that it reads."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...cfg.sections import Shape
+from . import toom_cook
+from .calls import PADDING, Array, Tiles
+
+
+class Window(NamedTuple):
+    """Along one axis: output n reads the inputs n * stride - margin + tap * dilation."""
+
+    outputs: int
+    taps: int = 1
+    stride: int = 1
+    margin: int = 0
+    dilation: int = 1
+
+    def places(self) -> Array:
+        starts = np.arange(self.outputs, dtype=np.int32) * self.stride - self.margin
+        return starts[:, None] + np.arange(self.taps, dtype=np.int32) * self.dilation
+
+
+def table_of(source: Shape, down: Array, across: Array, clamp: bool = False) -> Array:
+    """From each axis's (outputs, taps) to (pixels, taps), where the source's first pixel is row 1.
+
+    A place outside the map is PADDING, or with `clamp` the nearest pixel.
+    """
+    rows = down.clip(0, source.height - 1).astype(np.int32)
+    columns = across.clip(0, source.width - 1).astype(np.int32)
+    starts = rows * source.width + 1
+    if not clamp:
+        outside = -source.height * source.width - 1  # any sum with it is below 0
+        starts[rows != down] = columns[columns != across] = outside
+    # Both are first spread over a whole row of the map, since numpy is slow on short rows.
+    starts = np.tile(np.repeat(starts, across.shape[1], 1), (1, len(across)))
+    table = starts + np.tile(columns, (1, down.shape[1])).ravel()
+    return np.maximum(table, PADDING, out=table).reshape(len(down) * len(across), -1)
+
+
+class Tiling:
+    """A map cut into Winograd tiles of one size, but for smaller ones at the bottom and right."""
+
+    def __init__(self, source: Shape, output: Shape, stride: int, margin: int) -> None:
+        self.stride = stride
+        counts = [-(-side // toom_cook.LARGEST[stride]) for side in output[1:]]
+        self.size = [-(-side // count) for side, count in zip(output[1:], counts, strict=True)]
+        self.points = [toom_cook.points(size, stride) for size in self.size]
+        axes = list(zip(counts, self.size, self.points, strict=True))
+        down, across = (
+            Window(count, points, size * stride, margin) for count, size, points in axes
+        )
+        self.inputs = table_of(source, down.places(), across.places())
+        down, across = (Window(count, size, size) for count, size, _ in axes)
+        # An output has no row of zeros. What a small tile's row lists past the map is never used.
+        self.outputs = table_of(output, down.places(), across.places(), clamp=True) - 1
+        starts = np.indices(counts).reshape(2, -1).T * self.size
+        self.sizes = np.minimum(output[1:] - starts, self.size).astype(np.int32)
+        self._parts: dict[tuple[int, int], tuple[Tiles[Array, int], Array]] = {}
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def part(self, tiles: slice) -> tuple[Tiles[Array, int], Array]:
+        """These tiles, and for each point the first of them that has it and how many do.
+
+        In the order narrow, whole, short, both, the tiles that have any one point are neighbours.
+        """
+        if (key := (tiles.start, tiles.stop)) not in self._parts:
+            short, narrow = (self.sizes[tiles] < self.size).T
+            order = tiles.start + np.argsort(np.where(short, 2 + narrow, 1 - narrow), kind="stable")
+            sizes = self.sizes[order]
+            own_points = self.points - self.stride * (self.size - sizes)
+            has = (np.indices(self.points).reshape(2, -1, 1) < own_points.T[:, None]).all(0)
+            users = np.stack([has.argmax(1), has.sum(1)], 1).astype(np.int32)
+            chosen = Tiles(sizes, self.inputs[order], self.outputs[order], *self.size, *self.points)
+            self._parts[key] = chosen, users
+        return self._parts[key]

@@ -1,0 +1,350 @@
+"""The native engine: against the recordings, against torch on random graphs, and inside its memory."""
+
+import os
+import pickle
+import threading
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from llvmlite import binding
+from support import (
+    BASE,
+    FIXTURES,
+    ROOT,
+    SCENE,
+    TINY,
+    assert_close,
+    assert_same_detections,
+    cases,
+    native_maps,
+    pixels_for,
+    plain_output,
+    run_python,
+)
+
+import darknet_py as dk
+from darknet_py import workers
+from darknet_py.cfg.resolve import resolve
+from darknet_py.engines.native import (
+    calls,
+    compiler,
+    layout,
+    memory,
+    processor,
+    program,
+    support,
+    toom_cook,
+)
+from darknet_py.engines.native.engine import Native
+from darknet_py.engines.native.processor import Processor
+from darknet_py.engines.plan import Plan
+from darknet_py.models.loaded import Loaded, load
+from darknet_py.weights.file import Weights
+from darknet_py.weights.fresh import completed
+
+HOST = processor.current()
+has_avx2 = pytest.mark.skipif(not binding.get_host_cpu_features().get("avx2"), reason="needs AVX2")
+# LLVM splits a vector that is too wide, so any host can run the tiles of any other.
+TARGETS = [
+    pytest.param(HOST, id="host"),
+    pytest.param(Processor(HOST.triple, "haswell", "", 8, 16), id="avx2", marks=has_avx2),
+    pytest.param(HOST._replace(lanes=16, registers=32), id="tiles of avx512"),
+    pytest.param(HOST._replace(lanes=4, registers=32), id="tiles of neon"),
+]
+RARE = "xnor antialiasing maxpool_depth tree activation= connected batchnorm [activation] crop local implicit detection yolo region softmax"
+GUARD = np.uint32(0x7FC0DEAD).view(np.float32)  # a NaN, so that using one shows in the result too
+
+
+@cases(FIXTURES / "layers")
+def test_each_layer_gives_darknets_output(path):
+    """Each layer in turn is made the last, so that its map is the result."""
+    recorded, model = np.load(path.with_suffix(".npz")), load(path, path.with_suffix(".weights"))
+    for node in (node for node in model.graph.nodes if f"layer{node.index}" in recorded):
+        graph = replace(model.graph, nodes=model.graph.nodes[: node.index + 1])
+        if why := support.obstacle(graph):
+            assert any(word in why for word in RARE.split()), why
+            continue
+        plan = Plan.of(Loaded(model.spec, graph, model.weights))
+        for image in range(len(recorded["input"])):
+            maps = native_maps(plan, recorded["input"][image : image + 1])
+            for index, each in zip(graph.predicted_from, maps, strict=True):
+                assert_close(each[0], recorded[f"layer{index}"][image], 2e-5)
+
+
+@pytest.mark.parametrize(
+    ("size", "stride"),
+    [(n, s) for s, most in toom_cook.LARGEST.items() for n in range(1, most + 1)],
+)
+def test_toom_cook_gives_the_correlation_and_sizes_share_their_points(size, stride):
+    into, mix, back = toom_cook.transforms(size, stride)
+    x, taps = np.random.default_rng(0).random(len(into)), np.array([0.3, -1, 2])
+    assert_close(back @ (mix @ taps * (into @ x)), np.correlate(x, taps)[::stride], 1e-9)
+    assert np.array_equal(
+        mix, toom_cook.transforms(toom_cook.LARGEST[stride], stride).mix[: len(mix)]
+    )
+
+
+@st.composite
+def networks(draw):
+    """A sound cfg of odd sizes and channel counts."""
+
+    def pick(*options):
+        return draw(st.sampled_from(options))
+
+    def activation():
+        return f"activation={pick(*support.SLOPES, *support.SMOOTH)}"
+
+    def conv(shape):
+        groups = pick(1, 1, 1, shape.channels, *(n for n in (2, 3, 4) if shape.channels % n == 0))
+        filters = groups * (
+            pick(1, 1, 2) if groups == shape.channels > 1 else pick(1, 3, 8, 16, 24, 35, 64, 80)
+        )
+        size, stride = pick(1, 1, 3, 3, 3, 3, 2, 5), pick("", "", "", "stride=2", "stride_x=3")
+        padding = pick("pad=1", "pad=1", "pad=1", "padding=0", "padding=2", "pad=1 dilation=2")
+        return f"[conv] filters={filters} groups={groups} size={size} {stride} {padding} batch_normalize={pick(0, 1)} {activation()}"
+
+    def layer(nodes, shape):
+        alike = [node.index for node in nodes if node.shape.size == shape.size] or [-1]
+        same = [node.index for node in nodes if node.shape == shape] or [-1]
+        gate = f"[conv] filters={shape.channels} activation=logistic"
+        return pick(
+            *[lambda: conv(shape)] * 4,
+            lambda: (
+                f"[conv] filters={shape.channels} size={pick(1, 3)} pad=1 {activation()} [shortcut] from={pick(*same)}"
+            ),
+            lambda: (
+                f"[route] layers={pick(*alike)},{pick(*alike)}{pick('', ',-1')} {pick('', '', 'groups=2 group_id=1')}"
+            ),
+            lambda: (
+                f"[route] layers={pick(*range(len(nodes)), -1)} {pick('', 'groups=2 group_id=1')}"
+            ),
+            lambda: (
+                f"[shortcut] from={pick(*range(len(nodes)), -1)}{pick('', ',-1')} {activation()} {pick('', 'alpha=.5 beta=2', 'weights_type=per_channel weights_normalization=softmax')}"
+            ),
+            lambda: f"[maxpool] size={pick(2, 3, 5)} stride={pick(1, 2)}",
+            lambda: f"[upsample] stride={pick(2, -2)} scale={pick(1, 0.5)}",
+            lambda: f"[{pick('reorg', 'reorg3d')}] stride=2",
+            lambda: f"{gate} [sam] from=-2",
+            lambda: f"[avgpool] {gate} [scale_channels] from=-3 {activation()}",
+            lambda: "[conv] filters=1 [scale_channels] from=-2 scale_wh=1",
+            lambda: "[dropout]",
+        )()
+
+    size = f"width={draw(st.integers(5, 60))} height={draw(st.integers(5, 60))}"
+    words = f"[net] {size} channels={pick(1, 3, 3, 17)} {pick('', '[conv] filters=32 activation=leaky')}"
+    nodes = resolve(dk.Cfg("\n".join(f"{words} [empty]".split()))).nodes
+    shape, nodes = nodes[-1].shape, nodes[:-1]
+    for _ in range(draw(st.integers(2, 10))):
+        longer = f"{words} {layer(nodes, shape)}"
+        graph = resolve(dk.Cfg("\n".join(longer.split())))
+        if graph.sound and graph.nodes[-1].shape.total < 400_000 and graph.floats < 400_000:
+            words, nodes, shape = longer, graph.nodes, graph.nodes[-1].shape
+    assume(nodes)
+    return resolve(dk.Cfg("\n".join(words.split())))
+
+
+def with_random_weights(graph):
+    random, arrays = np.random.default_rng(0), completed(graph, {}, 0)
+    for name, array in arrays.items():
+        if array.ndim < 4:
+            array += random.uniform(-0.4, 0.4, array.shape).astype(np.float32)
+        elif name.replace("conv", "norm") in arrays:
+            array *= 3
+    return dk.Darknet(graph, Weights(arrays))
+
+
+class Guards:
+    """Puts guard values around every session's memory, and with `apart` between the maps too."""
+
+    def __init__(self, patch, apart):
+        self.blocks, self.gaps = [], []
+        patch.setattr(program, "allocate", self.allocate)
+        if apart:
+            patch.setattr(layout.Layout, "_share_memory", lambda maps: self.spread(maps))
+
+    def allocate(self, size):
+        block = memory.allocate(size + 128)
+        block[:64] = block[-64:] = GUARD
+        self.blocks.append(block)
+        if self.gaps and len(self.blocks) == 1:  # the arena, whose maps start as others left them
+            block[:] = GUARD
+        return block[64 : 64 + size]
+
+    def spread(self, maps):
+        starts, end = {}, 0
+        for owner in maps.lives:
+            self.gaps.append(slice(64 + end, 128 + end))
+            starts[owner] = end + 64
+            end += 64 + maps._size(owner)
+        return starts
+
+    def assert_untouched(self):
+        guards = [part for block in self.blocks for part in (block[:64], block[-64:])]
+        guards += [self.blocks[0][gap] for gap in self.gaps]
+        assert (np.concatenate(guards).view(np.uint32) == GUARD.view(np.uint32)).all()
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@settings(max_examples=int(os.environ.get("DARKNET_PY_TEST_GRAPHS", 100)))
+@given(graph=networks(), threads=st.sampled_from([1, 2, 5]), apart=st.booleans())
+def test_random_networks_give_torchs_result_and_stay_in_their_memory(target, graph, threads, apart):
+    assume(not support.obstacle(graph))
+    net = with_random_weights(graph)
+    pixels = pixels_for(net, 2)
+    with pytest.MonkeyPatch.context() as patch:
+        guards = Guards(patch, apart)
+        actual = Native(Plan.of(load(net)).for_pixels(), target, threads)(pixels)
+    expected = plain_output(net, pixels)
+    largest = max(np.abs(expected).max(), 1)
+    assert_close(actual / largest, expected / largest, 5e-5)
+    guards.assert_untouched()
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("stride", [1, 2])
+def test_every_size_of_tile(target, stride):
+    for width, height in zip(range(6, 32), [25, 7, 13, 38, 9, 26, 70] * 4, strict=False):
+        text = f"[net] width={stride * width - 1} height={stride * height} channels=37 [conv] filters=104 size=3 pad=1 stride={stride} activation=mish"
+        net = with_random_weights(resolve(dk.Cfg("\n".join(text.split()))))
+        pixels = pixels_for(net)
+        assert_close(
+            Native(Plan.of(load(net)).for_pixels(), target, 2)(pixels),
+            plain_output(net, pixels),
+            5e-5,
+        )
+
+
+@pytest.mark.parametrize("activation", ["logistic", "swish", "mish"])
+def test_curves_hold_at_any_size_of_value(activation):
+    net = dk.Darknet(
+        dk.Cfg(f"[net]\nwidth=400\nheight=1\nchannels=1\n[conv]\nactivation={activation}\n")
+    )
+    net.layers[0].conv.weight.data[:] = 1
+    sizes = np.geomspace(1e-6, 1e6, 200, dtype=np.float32)
+    x = np.concatenate([sizes, -sizes]).reshape(1, 1, 1, -1)
+    (actual,) = native_maps(Plan.of(load(net)), x)
+    np.testing.assert_allclose(
+        actual, net.double()(torch.from_numpy(x).double())[0].detach(), rtol=2e-5, atol=1e-30
+    )
+
+
+@pytest.mark.parametrize("threshold", [0, 0.001, 0.25, 0.9, 1])
+def test_skipping_cells_loses_no_candidate(threshold):
+    detector = dk.Detector("shapes")
+    for seed in range(3):  # what an earlier image left in the skipped cells must not show
+        pixels = (
+            np.random.default_rng(seed).random((1, 24, 32, 3), np.float32).repeat(8, 1).repeat(8, 2)
+            * 255
+        )
+        (passing,), (every,) = (
+            detector.engine.candidates(pixels, threshold),
+            detector.engine(pixels),
+        )
+        assert np.array_equal(passing, every[every[:, 4] > threshold])
+
+
+def test_threads_change_no_bit():
+    detector = dk.Detector("shapes")
+    alone = detector(ROOT / "data/shapes.jpg")
+    for found in detector([ROOT / "data/shapes.jpg"] * 20):
+        assert_same_detections(found, alone, 0)
+
+
+def test_denormal_weights_count_as_zero_and_the_callers_arithmetic_is_left_alone():
+    net = dk.Darknet(dk.Cfg("[net]\nwidth=8\nheight=8\nchannels=1\n[conv]\nactivation=linear\n"))
+    net.layers[0].conv.weight.data[:] = 1e-39
+    (actual,) = native_maps(Plan.of(load(net)), np.full((1, 1, 8, 8), 1e30, np.float32))
+    assert (actual == 0).all() or not HOST.triple.startswith("x86")  # only there are they slow
+    assert np.float32(1e-39) * np.float32(2) > 0
+
+
+@pytest.mark.parametrize(
+    ("other", "machine"),
+    [
+        (Processor("aarch64-unknown-linux-gnu", "neoverse-n1", "", 4, 32), b"\xb7\x00"),
+        (Processor("x86_64-unknown-linux-gnu", "skylake-avx512", "", 16, 32), b"\x3e\x00"),
+    ],
+    ids=["aarch64", "avx512"],
+)
+def test_the_kernels_compile_for_other_processors(other, machine):
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    machine_code = compiler.compile_kernels(other)
+    assert (
+        machine_code[18:20] == machine
+        and f"MultiplyTiles_{4 * other.lanes}_1".encode() in machine_code
+    )
+
+
+def test_a_call_that_would_leave_its_memory_is_refused():
+    source, target = np.zeros((5, HOST.lanes), np.float32), np.zeros((2, HOST.lanes), np.float32)
+    planned = program.Program(compiler.kernels_for(HOST))
+    for table in [[0], [5]], [[0], [-1]], [[0], [1], [2]]:
+        with pytest.raises(AssertionError, match="planned a call"):
+            planned.add_stage(
+                [[program.Call(calls.Pool(source, np.int32(table), target), (HOST.lanes,))]]
+            )
+
+
+def test_it_is_the_default_and_rare_networks_take_the_next_engine():
+    assert dk.Detector(*TINY, device="cpu").engine.name == "native"
+    rare = dk.Cfg(TINY[0].read_text().replace("leaky", "elu", 1))
+    assert dk.Detector(rare, TINY[1], device="cpu").engine.name == "openvino"
+    with pytest.raises(dk.DarknetError, match=r"no activation=elu, which layer 0 .* line \d+"):
+        dk.Detector(rare, TINY[1], engine="native")
+
+
+def test_nothing_is_compiled_for_a_model():
+    compiled = Path(os.environ["DARKNET_PY_CACHE"], "compiled")
+    dk.Detector("shapes")
+    before = set(compiled.iterdir())
+    result = run_python(
+        "-X", "importtime", "-m", "darknet_py", "detect", *TINY, SCENE, "--device", "cpu"
+    )
+    assert "5 found" in result.stdout and set(compiled.iterdir()) == before
+    assert not {"torch", "openvino"} & set(result.stderr.split())
+
+
+def test_the_weights_are_held_once_and_can_still_be_pickled():
+    detector = dk.Detector("shapes")
+    packed = detector.engine.convolutions.packed
+    index = max(packed, key=lambda each: packed[each][0].weights.size)
+    assert np.shares_memory(detector.model.filters[index].stored, packed[index][0].weights)
+    image = ROOT / "data/shapes.jpg"
+    assert_same_detections(pickle.loads(pickle.dumps(detector))(image), detector(image), 0)
+
+
+def test_idle_threads_sleep():
+    dk.Detector("shapes")(BASE / "scene.png")
+    helpers = [each for each in threading.enumerate() if each.name.startswith("native")]
+    time.sleep(0.1)
+    clocks = [time.pthread_getcpuclockid(each.ident) for each in helpers]
+    before = [time.clock_gettime(clock) for clock in clocks]
+    time.sleep(0.1)
+    assert [time.clock_gettime(clock) for clock in clocks] == before
+
+
+@pytest.mark.parametrize(
+    ("files", "variable", "expected"),
+    [
+        (["max 100000"], "", 16),
+        (["250000 100000"], "", 3),
+        (["50000 100000"], "8", 1),
+        (["-1", "100000"], "4,2", 4),
+        (["200000", "100000"], "0", 2),
+        (["max 100000"], "99", 16),
+    ],
+)
+def test_threads_follow_affinity_quota_and_the_variable(monkeypatch, files, variable, expected):
+    for number, text in enumerate(files):
+        Path(f"{number}").write_text(f"{text}\n")
+    monkeypatch.setattr(workers, "QUOTA_FILES", [["absent"], ["0", "1"][: len(files)]])
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16))
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    assert workers.threads() == expected
