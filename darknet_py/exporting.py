@@ -40,7 +40,7 @@ def export(
     model = Plan.of(Loaded.of(source, letterbox))
     shapes = [(count, *model.spec.input) for count in ((1, 3) if dynamic_batch else (1,))]
     if dynamic_size:
-        shapes.append((1, *_another_size(model.graph)))
+        shapes.append((1, *_another_size(source.graph)))
     with Outputs("export", source.files, overwrite).writing(out) as draft:
         contents = to_onnx(model, dynamic_batch, dynamic_size)
         module, runtime = Deployed(model, opencv_pixels=False), OnnxRuntime(contents)

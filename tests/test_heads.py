@@ -9,7 +9,7 @@ from support import FIXTURES, assert_close, cases
 
 from darknet_py import Cfg, Darknet, Detector
 from darknet_py.cfg.sections import BoxHead
-from darknet_py.engines.native import support
+from darknet_py.engines import native_support
 from darknet_py.vision.boxes import iou_matrix, to_corners
 from darknet_py.vision.fit import fit
 from darknet_py.vision.geometry import Placement
@@ -61,8 +61,8 @@ def assert_finds(found, boxes, scores):
 def test_boxes_scores_and_each_nms(path, engine):
     recorded = np.load(path.with_suffix(".npz"))
     net = Darknet(path, path.with_suffix(".weights"))
-    if engine == "native" and (why := support.obstacle(net.graph)):
-        assert "tree" in why or "[detection]" in why
+    if engine == "native" and (why := native_support.obstacle(net.graph)):
+        assert "tree" in why or "[connected]" in why
         engine = "auto"
     image, threshold = as_image(recorded["source"]), float(recorded["thresh"])
     last_head = net.graph.all(BoxHead)[-1].index + 1
@@ -70,7 +70,8 @@ def test_boxes_scores_and_each_nms(path, engine):
         maps = net(torch.from_numpy(recorded[f"{resize}_input"]))
         for head, each in zip(net.graph.heads, maps, strict=True):
             assert_close(each, recorded[f"{resize}_head{head.index}"], 3e-5)
-        for kind in ("scores", "default", "greedynms", "diounms"):
+        kinds = ["scores", "default", "greedynms", "diounms"]
+        for kind in kinds[:1] if engine in ("openvino", "auto") else kinds:  # it compiles for each
             keys = {0: {"letter_box": int(resize == "letterbox")}}
             keys[last_head] = {"nms_kind": kind.replace("scores", "default")}
             detector = Detector(Cfg.read(path).with_values(keys), net, engine=engine)

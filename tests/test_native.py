@@ -31,6 +31,7 @@ from support import (
 import darknet_py as dk
 from darknet_py import workers
 from darknet_py.cfg.resolve import resolve
+from darknet_py.engines import native_support
 from darknet_py.engines.native import (
     calls,
     compiler,
@@ -38,7 +39,6 @@ from darknet_py.engines.native import (
     memory,
     processor,
     program,
-    support,
     toom_cook,
 )
 from darknet_py.engines.native.engine import Native
@@ -67,7 +67,7 @@ def test_each_layer_gives_darknets_output(path):
     recorded, model = np.load(path.with_suffix(".npz")), load(path, path.with_suffix(".weights"))
     for node in (node for node in model.graph.nodes if f"layer{node.index}" in recorded):
         graph = replace(model.graph, nodes=model.graph.nodes[: node.index + 1])
-        if why := support.obstacle(graph):
+        if why := native_support.obstacle(graph):
             assert any(word in why for word in RARE.split()), why
             continue
         plan = Plan.of(Loaded(model.spec, graph, model.weights))
@@ -98,7 +98,7 @@ def networks(draw):
         return draw(st.sampled_from(options))
 
     def activation():
-        return f"activation={pick(*support.SLOPES, *support.SMOOTH)}"
+        return f"activation={pick(*native_support.SLOPES, *native_support.SMOOTH)}"
 
     def conv(shape):
         groups = pick(1, 1, 1, shape.channels, *(n for n in (2, 3, 4) if shape.channels % n == 0))
@@ -133,6 +133,9 @@ def networks(draw):
             lambda: f"{gate} [sam] from=-2",
             lambda: f"[avgpool] {gate} [scale_channels] from=-3 {activation()}",
             lambda: "[conv] filters=1 [scale_channels] from=-2 scale_wh=1",
+            lambda: (
+                f"[conv] filters={shape.channels} groups={shape.channels} size=3 pad=1 [conv] filters=20"
+            ),
             lambda: "[dropout]",
         )()
 
@@ -194,7 +197,7 @@ class Guards:
 @settings(max_examples=int(os.environ.get("DARKNET_PY_TEST_GRAPHS", 100)))
 @given(graph=networks(), threads=st.sampled_from([1, 2, 5]), apart=st.booleans())
 def test_random_networks_give_torchs_result_and_stay_in_their_memory(target, graph, threads, apart):
-    assume(not support.obstacle(graph))
+    assume(not native_support.obstacle(graph))
     net = with_random_weights(graph)
     pixels = pixels_for(net, 2)
     with pytest.MonkeyPatch.context() as patch:
@@ -278,7 +281,7 @@ def test_the_kernels_compile_for_other_processors(other, machine):
     machine_code = compiler.compile_kernels(other)
     assert (
         machine_code[18:20] == machine
-        and f"MultiplyTiles_{4 * other.lanes}_1".encode() in machine_code
+        and f"MultiplyTiles_{other.winograd_width}_1".encode() in machine_code
     )
 
 

@@ -22,7 +22,7 @@ from darknet_py import Cfg, Classifier, Darknet, DarknetError, Detector, check
 from darknet_py.cfg.resolve import resolve
 from darknet_py.cfg.sections import Head
 from darknet_py.cfg.summary import bflops
-from darknet_py.engines.native import support
+from darknet_py.engines import native_support
 from darknet_py.engines.plan import Plan
 from darknet_py.models import zoo
 from darknet_py.models.loaded import load
@@ -55,7 +55,7 @@ def assert_reproduces(recipe_path, cfg_folder, scratch_file):
         results = [
             [each.numpy() for each in Darknet(model.graph, model.weights)(torch.from_numpy(x))]
         ]
-    if why := support.obstacle(model.graph):
+    if why := native_support.obstacle(model.graph):
         assert any(rare in why for rare in ("[connected]", "[detection]", "[crop]", "ramp")), why
     else:
         results.append(native_maps(Plan.of(model), x))

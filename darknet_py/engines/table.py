@@ -13,7 +13,7 @@ from ..cfg.graph import Graph
 from ..errors import DarknetError
 from ..extras import installed
 from ..forks import inherited_modules
-from .native import support
+from . import native_support
 
 if TYPE_CHECKING:
     from ..models.loaded import Exported
@@ -33,7 +33,9 @@ class Abilities(NamedTuple):
 
 # `auto` takes the first that can do the job.
 ENGINES = {
-    "native": Abilities("native.engine", "llvmlite", ("float32",), obstacle=support.obstacle),
+    "native": Abilities(
+        "native.engine", "llvmlite", ("float32",), obstacle=native_support.obstacle
+    ),
     "openvino": Abilities(
         "openvino", "openvino", ("float32", "bfloat16", "int8"), exports=True, forks=False
     ),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from ...cfg.sections import AnchorHead, Convolutional, Shape
 from ..plan import Filters
 from . import calls, layers
 from .calls import Array, Output
-from .memory import allocate
+from .layout import is_pointwise
+from .memory import Band, allocate
 from .packing import Blocks, pack
 from .planner import ByPixels, Planner, part_of
 from .processor import TILE_ROWS
@@ -22,6 +23,10 @@ from .tiled import Tiled, winograd_pays
 Conv = Node[Convolutional]
 
 SOURCE_FLOATS = 32_000  # a task reads its inputs again for each block, so they must fit a cache
+
+
+def _is_depthwise(conv: Conv) -> bool:
+    return 1 < conv.section.groups == conv.section.filters == conv.inputs[0].channels
 
 
 class Gate(NamedTuple):
@@ -35,23 +40,21 @@ class _Direct(NamedTuple):
     """A convolution by the plain sum, of some blocks of filters."""
 
     planner: Planner
-    source: Array
+    source: Array | Band
     table: Array
     packed: list[Blocks]
     output: Output[Array, int]
 
     def calls(self, pixels: slice, chosen: Array | None = None) -> Iterator[Call]:
         every = self.planner.numbers[None, : pixels.stop - pixels.start]
+        source, table = self.source, self.table[pixels]
+        if isinstance(source, Band):
+            source, table = source[pixels, :], every.T
+        rows = every if chosen is None else chosen
         for blocks in self.packed:
-            source, output = (
-                self.source[:, blocks.channels],
-                part_of(self.output, pixels, blocks.filters),
-            )
-            rows = every if chosen is None else chosen
-            yield Call(
-                calls.Convolve(source, self.table[pixels], rows, blocks.weights, output),
-                (blocks.width,),
-            )
+            output = part_of(self.output, pixels, blocks.filters)
+            call = calls.Convolve(source[:, blocks.channels], table, rows, blocks.weights, output)
+            yield Call(call, (blocks.width,))
 
 
 class Convolutions:
@@ -59,6 +62,8 @@ class Convolutions:
         """`packed` keeps the weights, so that programs for other numbers of threads share them."""
         self.planner, self.layout, self.packed = planner, planner.layout, packed
         self.tiled = Tiled(planner)
+        self.band_space = planner.program.new_space(per_thread=True)
+        self.bands: dict[int, Band] = {}
         self.gates: dict[int, Gate] = {}
         shape = self.layout.shapes[INPUT]
         self.image = self.layout.map(INPUT)[:, : shape.channels].reshape(*shape[1:], -1)
@@ -67,10 +72,9 @@ class Convolutions:
         planner, section, layout = self.planner, conv.section, self.layout
         filters, shortcut = planner.plan.filters[conv.index], layout.fused.get(conv.index)
         residual = layout.map(shortcut.sources[1]) if shortcut else None
-        output = planner.output(
-            layout.map(conv.index), section.activation, filters.scale, filters.bias, residual
-        )
-        if 1 < section.groups == section.filters == conv.inputs[0].channels:
+        target = self._band(conv) if _is_depthwise(conv) else layout.map(conv.index)
+        output = planner.output(target, section.activation, filters.scale, filters.bias, residual)
+        if _is_depthwise(conv):
             return self._depthwise(conv, filters, output)
         if conv.index not in self.packed:
             winograd = winograd_pays(conv)
@@ -78,7 +82,7 @@ class Convolutions:
 
         tiled = [blocks for blocks in self.packed[conv.index] if blocks.tiled]
         others = [blocks for blocks in self.packed[conv.index] if not blocks.tiled]
-        stages = self.tiled.stages(conv, tiled, output) if tiled else []
+        stages = [self.tiled.stage(conv, blocks, output) for blocks in tiled]
         if not others:
             return stages
         direct = self._direct(conv, others, output)
@@ -87,10 +91,25 @@ class Convolutions:
         whole = ByPixels(
             len(direct.table), work, direct.calls, max(SOURCE_FLOATS // read, 4 * TILE_ROWS)
         )
-        if stages or whole.pixels < 2 * TILE_ROWS * planner.threads:
+        if stages or not self._enough_pixels(conv):
             return [*stages, self._by_filters(direct, whole)]
         head = self._head_of(conv)
         return self._gated(conv, head, direct, whole) if head else whole
+
+    def _enough_pixels(self, conv: Conv) -> bool:
+        """Whether sharing out the pixels keeps every thread busy."""
+        return math.prod(conv.shape.size) >= 2 * TILE_ROWS * self.planner.threads
+
+    def _band(self, conv: Conv) -> Any:
+        """If only the next layer reads this map, and in the same task, it need never be whole."""
+        layout, whole = self.layout, self.layout.map(conv.index)
+        if layout.readers[conv.index] != [conv.index + 1] or conv.index + 1 not in layout.shapes:
+            return whole
+        reader: Any = self.planner.plan.graph.nodes[conv.index + 1]
+        if not is_pointwise(reader) or reader.section.groups > 1 or not self._enough_pixels(conv):
+            return whole
+        self.bands[conv.index] = Band(self.band_space, whole.shape)
+        return self.bands[conv.index]
 
     def _table(self, conv: Conv) -> Array:
         section = conv.section
@@ -114,6 +133,8 @@ class Convolutions:
         For that the image needs real padding, and the rows of the source overlap.
         """
         section, (channels, height, width) = conv.section, conv.inputs[0]
+        if band := self.bands.get(conv.sources[0]):
+            return _Direct(self.planner, band, self._table(conv), packed, output)
         if conv.sources != (INPUT,) or section.groups > 1 or section.dilation > 1 or channels > 4:
             return _Direct(
                 self.planner, self.layout.source(conv.sources[0]), self._table(conv), packed, output

@@ -7,7 +7,7 @@ from typing import Any, get_origin
 from llvmlite import ir
 
 from . import calls, kernels, toom_cook, winograd
-from .language import ADDRESS, INT64, Code, Int, Matrix, Pointer
+from .language import ADDRESS, INT64, Code, Int, Matrix, Pointer, Variable
 from .processor import Processor
 
 PATIENCE = 20_000  # looks at a task that is not ready before a thread takes a nap: about 0.4 ms
@@ -41,8 +41,7 @@ def _variants(processor: Processor) -> Iterator[tuple[type, Callable[..., None],
     yield calls.Shuffle, kernels.shuffle, one_vector
     for stride in toom_cook.LARGEST:
         yield calls.TransformTiles, winograd.transform_tiles, (processor.lanes, stride)
-        for width in processor.winograd_widths:
-            yield calls.MultiplyTiles, winograd.multiply_tiles, (width, stride)
+        yield calls.MultiplyTiles, winograd.multiply_tiles, (processor.winograd_width, stride)
 
 
 def _read(kind: Any, words: Iterator[Int]) -> Any:
@@ -79,6 +78,7 @@ def _emit_work(code: Code, x86: bool) -> None:
     patience = code.variable(code.number(PATIENCE))
     step, steps = code.variable(_word(code, route, 0)), _word(code, route, 1)
     give_way, longest_streak = _word(code, route, 2), _word(code, route, 3)
+    prepared = code.variable(code.number(-1))
     streak = code.variable(code.number(0))
 
     def read(address: Any) -> Int:
@@ -98,7 +98,7 @@ def _emit_work(code: Code, x86: bool) -> None:
                 with code.when(read(claim) < 1):  # reading first spares the other cores' caches
                     claimed = Int(code, builder.atomic_rmw("xchg", claim, INT64(1), "acq_rel"))
                     with code.when(claimed < 1):
-                        _make_calls(code, words, first, end)
+                        _make_calls(code, words, first, end, prepared)
                         builder.atomic_rmw("add", progress, INT64(1), "acq_rel")
                         streak.value += 1
                         with code.when(streak.value >= longest_streak):
@@ -117,10 +117,17 @@ def _emit_work(code: Code, x86: bool) -> None:
     builder.ret_void()
 
 
-def _make_calls(code: Code, words: Any, first: Int, end: Int) -> None:
+def _make_calls(code: Code, words: Any, first: Int, end: Int, prepared: Variable[Int]) -> None:
+    def make(place: Int) -> None:
+        _call(code, _word(code, words, place), _address(code, words, place + 3))
+
     place = code.variable(first)
     for _ in code.repeat(lambda: place.value < end):
-        _call(code, _word(code, words, place.value), _address(code, words, place.value + 2))
+        preparation = _word(code, words, place.value + 2)
+        with code.when(preparation >= 0), code.when(preparation.differs_from(prepared.value)):
+            make(preparation)
+            prepared.value = preparation
+        make(place.value)
         place.value += _word(code, words, place.value + 1)
 
 

@@ -50,7 +50,7 @@ def convolve(code: Code, call: calls.Convolve[Matrix, Int], width: int) -> None:
                     weight = (weights + channel * width).load(width)
                     for total, row in zip(sums, inputs, strict=True):
                         total.value += (row + channel).broadcast(width) * weight
-                    upcoming.value.prefetch()
+                    upcoming.value.prefetch(level=2)
                     upcoming.value += pace
             for store in storing(code, call.output, block * width, width):
                 for pixel, total in zip(pixels, sums, strict=True):

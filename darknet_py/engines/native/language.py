@@ -13,6 +13,7 @@ A `Vector` may be wider than a register. LLVM splits it into as many as it takes
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from llvmlite import ir
@@ -57,6 +58,9 @@ class Int(Value):
 
     def __ge__(self, other: "Int | int") -> Value:
         return self._compare(">=", other)
+
+    def differs_from(self, other: "Int") -> Value:
+        return self._compare("!=", other)
 
     def divided_up(self, other: "Int | int") -> "Int":
         """The quotient of two positive numbers, rounded up."""
@@ -142,10 +146,10 @@ class Pointer(Value):
     def store_index(self, index: Int) -> None:
         self.code.builder.store(self.code.builder.trunc(index.ir, INT32), self.ir)
 
-    def prefetch(self) -> None:
-        """Start to bring it into the cache. This reads nothing, so any address is safe."""
-        for_reading, second_level, data = INT32(0), INT32(2), INT32(1)
-        self.code.intrinsic("llvm.prefetch.p0", self.ir, for_reading, second_level, data)
+    def prefetch(self, level: int) -> None:
+        """Start to bring it into that cache. This reads nothing, so any address is safe."""
+        for_reading, locality, data = INT32(0), INT32(4 - level), INT32(1)
+        self.code.intrinsic("llvm.prefetch.p0", self.ir, for_reading, locality, data)
 
 
 class Matrix(NamedTuple):
@@ -208,6 +212,18 @@ class Code:
         for _ in self.repeat(lambda: counter.value < stop):
             yield counter.value
             counter.value += step
+
+    def runs(self, stop: Int, length: int) -> Iterator[list[Int]]:
+        """A loop from 0 that takes `length` numbers at a time, and the last few singly."""
+        counter = self.variable(self.number(0))
+
+        def has_left(count: int) -> Value:
+            return stop - counter.value >= count
+
+        for count in (length, 1):
+            for _ in self.repeat(partial(has_left, count)):
+                yield [counter.value + offset for offset in range(count)]
+                counter.value += count
 
     def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
         """A `while` loop."""

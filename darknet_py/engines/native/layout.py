@@ -12,10 +12,10 @@ import numpy as np
 
 from ...cfg.graph import INPUT, Graph, Node
 from ...cfg.sections import Convolutional, Layer, Route, Shortcut
+from ..native_support import PASSING
 from .calls import Array
 from .memory import Space, spaced, whole_lines
 from .processor import Processor
-from .support import PASSING
 
 
 class Place(NamedTuple):

@@ -38,13 +38,14 @@ def pack(
     per_group, depth = len(kernel) // groups, kernel.shape[1]
     # Groups are merged until they fill whole vectors, with zeros for one another's channels.
     merged = min(math.lcm(per_group, processor.lanes) // per_group, groups)
+    widest = processor.winograd_width if winograd else math.inf
     packed = []
     for group in range(0, groups, merged):
         members, first = min(merged, groups - group), group * per_group
         part = _block_diagonal(kernel[first:][: members * per_group], members)
         channels = slice(group * depth, (group + members) * depth)
-        for segment, width in processor.segments(len(part)):
-            tiled = winograd and width in processor.winograd_widths
+        for segment, width in processor.segments(len(part), widest):
+            tiled = width == widest
             weights, as_kernel = _side_by_side(part[segment], width, tiled)
             placed = slice(first + segment.start, first + segment.stop)
             packed.append(Blocks(weights, width, placed, channels, tiled))

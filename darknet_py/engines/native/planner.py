@@ -9,6 +9,7 @@ import numpy as np
 
 from ...cfg.graph import INPUT, Node
 from ...cfg.sections import Layer, Shape
+from ..native_support import CAPS, SLOPES, SMOOTH
 from ..plan import Plan
 from .calls import CURVES, Array, Output, Pool
 from .compiler import kernels_for
@@ -16,7 +17,6 @@ from .layout import Layout, is_pointwise
 from .memory import LINE, allocate
 from .processor import TILE_ROWS, Processor
 from .program import Call, Program, Stage
-from .support import CAPS, SLOPES, SMOOTH
 from .tables import Window, table_of
 
 TASKS_PER_THREAD = 2  # in a stage, so that a thread that falls behind holds up little

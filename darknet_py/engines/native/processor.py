@@ -1,5 +1,6 @@
 """The processor to compile for, and the register tile that suits it."""
 
+import math
 import os
 from collections.abc import Iterator
 from functools import cache
@@ -27,14 +28,14 @@ class Processor(NamedTuple):
         return [self.lanes * vectors for vectors in (4, 2, 1) if 8 * vectors <= self.registers]
 
     @property
-    def winograd_widths(self) -> list[int]:
-        """With one vector, the transforms would cost as much as they save."""
-        return self.widths[:-1]
+    def winograd_width(self) -> int:
+        """Narrow enough for a task's sums to stay in the second cache, and a whole cache line."""
+        return min(max(2 * self.lanes, 16), self.widths[0])
 
-    def segments(self, channels: int) -> Iterator[tuple[slice, int]]:
+    def segments(self, channels: int, widest: float = math.inf) -> Iterator[tuple[slice, int]]:
         """Runs of channels, each with the widest block that fills it."""
         start, end = 0, self.padded(channels)
-        for width in self.widths:
+        for width in (each for each in self.widths if each <= widest):
             if length := (end - start) // width * width:
                 yield slice(start, start + length), width
                 start += length

@@ -27,6 +27,9 @@ FLAG_SPACING = 8  # gives each flag a cache line of its own
 class Call(NamedTuple):
     arguments: Any  # one of the tuples in `calls`
     variant: tuple[int, ...]
+    # A call to make first, unless it is the last preparation that this thread made. Several tasks
+    # can so share work whose result each thread needs in its own memory.
+    preparation: "Call | None" = None
 
 
 Task = Sequence[Call]
@@ -36,15 +39,16 @@ Stage = Iterable[Task]
 class Program:
     """What the `work` kernel reads.
 
-    `words` holds each call: its kernel's address, its length, and its arguments, of which a matrix
-    is four words: address, rows, columns and pitch. `progress` counts the tasks that are done, and
-    then has a flag for each, which is set by the thread that claims it.
+    `words` holds each call: its kernel's address, its length, the place of its preparation or -1,
+    and its arguments, of which a matrix is four words: address, rows, columns and pitch. A run's
+    `progress` counts the tasks that are done, and then has a flag for each that is claimed.
     """
 
     def __init__(self, kernels: Kernels) -> None:
         self.kernels = kernels
         self.words: list[int] = []
         self.tasks: list[tuple[int, int, int, int]] = []  # first word, end, tasks needed, flag
+        self.prepared: tuple[Call | None, int] = None, -1  # the last preparation, and its word
         self.stages: list[range] = []
         self.constants: list[Array] = []  # kept, since the words hold their addresses
         self.spaces: dict[Space, list[int]] = {}  # each with the words that hold offsets in it
@@ -62,6 +66,10 @@ class Program:
     def add_stage(self, tasks: Stage) -> None:
         needs = len(self.tasks)
         for task in tasks:
+            for preparation in (call.preparation for call in task if call.preparation):
+                if preparation is not self.prepared[0]:
+                    self.prepared = preparation, len(self.words)
+                    self._add_call(preparation)
             first = len(self.words)
             for call in task:
                 self._add_call(call)
@@ -91,6 +99,7 @@ class Program:
         call.arguments.check(*call.variant)
         first = len(self.words)
         self.words += [self.kernels.address(kernel_name(type(call.arguments), *call.variant)), 0]
+        self.words.append(self.prepared[1] if call.preparation else -1)
         self._add_arguments(call.arguments)
         self.words[first + 1] = len(self.words) - first
 

@@ -1,4 +1,4 @@
-"""The stages of a convolution by Winograd's method, which `winograd` explains."""
+"""The stage of a convolution by Winograd's method, which `winograd` explains."""
 
 import math
 from typing import NamedTuple
@@ -10,15 +10,15 @@ from ...cfg.sections import Convolutional
 from . import calls, toom_cook
 from .calls import Array, Output, Tiles
 from .packing import Blocks
-from .planner import TASKS_PER_THREAD, Planner, part_of, split
+from .planner import Planner, part_of, split
 from .processor import TILE_ROWS
 from .program import Call, Stage
 from .tables import Tiling
 
 # A task transforms every kernel, which many tiles repay. More than this would overflow its cache.
-TASK_TILES = 42
-SHARED_TILES = 50  # up to here, the threads share out a map's filters instead of its tiles
-FEW_TILES = 12
+TASK_TILES = 50
+CHUNK_CHANNELS = 64  # a row of points then has about as many kernels as the first cache holds
+TASK_MULTIPLIES = 20_000_000  # under a millisecond, so that a late thread holds up little
 
 
 def winograd_pays(conv: Node[Convolutional]) -> bool:
@@ -35,51 +35,38 @@ def winograd_pays(conv: Node[Convolutional]) -> bool:
 class Tiled:
     def __init__(self, planner: Planner) -> None:
         self.planner = planner
-        self.shared = planner.program.new_space()  # these two hold transformed tiles
-        self.own = planner.program.new_space(per_thread=True)
+        self.transformed = planner.program.new_space(per_thread=True)
         self.tilings: dict[object, Tiling] = {}
 
-    def stages(
-        self, conv: Node[Convolutional], packed: list[Blocks], output: Output[Array, int]
-    ) -> list[Stage]:
-        stride, margin = conv.section.strides[0], conv.section.margin
+    def stage(self, conv: Node[Convolutional], packed: Blocks, output: Output[Array, int]) -> Stage:
+        """A task takes some tiles through all steps, while they are in its cache.
+
+        A large map is shared out by tiles. A small one has more weights than pixels, and is shared
+        out by filters, so that each weight is read and transformed only once.
+        """
+        planner, stride, margin = self.planner, conv.section.strides[0], conv.section.margin
         if (key := (conv.inputs[0].size, stride, margin)) not in self.tilings:
             self.tilings[key] = Tiling(conv.inputs[0], conv.shape, stride, margin)
-        tiling = self.tilings[key]
-        source = self.planner.layout.source(conv.sources[0])
-        # With few tiles, transforming kernels is much of the work, and a short chunk keeps that in
-        # the first cache. With many, a long one loads and stores the sums less often.
-        chunk = min(32 if len(tiling) <= FEW_TILES else 64, source.shape[1])
-        steps = _Steps(self.planner, tiling, source, conv.inputs[0].channels, chunk, output)
-        small = len(tiling) <= max(SHARED_TILES, TILE_ROWS * self.planner.threads)
-        if small and sum(len(blocks.weights) for blocks in packed) >= self.planner.threads:
-            return self._by_filters(steps, packed)
-        return [self._by_tiles(steps, packed)]
+        tiling, source = self.tilings[key], planner.layout.source(conv.sources[0])
+        chunk = min(CHUNK_CHANNELS, source.shape[1])
+        steps = _Steps(planner, tiling, source, conv.inputs[0].channels, chunk, output)
 
-    def _by_tiles(self, steps: "_Steps", packed: list[Blocks]) -> Stage:
-        """On a large map, a task takes a few tiles through all steps, within its cache."""
-        count = self.planner.for_all_threads(math.ceil(len(steps.tiling) / TASK_TILES))
-        for share in split(len(steps.tiling), count):
-            tiles, users = steps.tiling.part(share)
-            (transformed,) = self.own.matrices(steps.transformed_shape(tiles))
-            products = [steps.multiply(tiles, users, transformed, blocks) for blocks in packed]
-            yield [steps.transform(tiles, transformed), *products]
-
-    def _by_filters(self, steps: "_Steps", packed: list[Blocks]) -> list[Stage]:
-        """A small map has more weights than pixels. Each is then read and transformed only once."""
-        threads = self.planner.threads
-        tiles, users = steps.tiling.part(slice(0, len(steps.tiling)))
-        (transformed,) = self.shared.matrices(steps.transformed_shape(tiles))
-        transforming = []
-        for share in split(len(steps.tiling), threads):
-            some = tiles._replace(
-                sizes=tiles.sizes[share], inputs=tiles.inputs[share], outputs=tiles.outputs[share]
-            )
-            columns = slice(share.start * steps.chunk, share.stop * steps.chunk)
-            transforming.append([steps.transform(some, transformed[:, columns])])
-        ways = TASKS_PER_THREAD * threads if threads > 1 else 1
-        parts = [part for blocks in packed for part in blocks.split(ways)]
-        return [transforming, [[steps.multiply(tiles, users, transformed, part)] for part in parts]]
+        by_tiles = math.ceil(len(tiling) / TASK_TILES)
+        by_filters = min(max(planner.threads // by_tiles, 1), len(packed.weights))
+        by_tiles = math.ceil(planner.for_all_threads(by_tiles * by_filters) / by_filters)
+        for share in split(len(tiling), by_tiles):
+            tiles, users = tiling.part(share)
+            (transformed,) = self.transformed.matrices(steps.transformed_shape(tiles))
+            transform = steps.transform(tiles, transformed)
+            multiplies = int(users[:, 1].sum()) * packed.weights.size // 9
+            for blocks in packed.split(
+                by_filters * math.ceil(multiplies / by_filters / TASK_MULTIPLIES)
+            ):
+                yield [
+                    steps.multiply(tiles, users, transformed, blocks)._replace(
+                        preparation=transform
+                    )
+                ]
 
 
 class _Steps(NamedTuple):

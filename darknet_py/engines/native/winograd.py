@@ -21,6 +21,8 @@ from .language import Code, Int, Matrix, Pointer, Variable, Vector
 from .processor import TILE_ROWS
 from .toom_cook import Transforms
 
+UNROLLED = 4  # channels in one turn of the innermost loop
+
 Multiplying = calls.MultiplyTiles[Matrix, Int]
 
 
@@ -114,12 +116,17 @@ def _multiply_point(
         earlier = targets.where(chunk >= 1, call.zeros.start)
         for rows in code.cases(group, range(1, TILE_ROWS + 1)):
             sums = [code.variable((earlier + row * width).load(width)) for row in range(rows)]
-            for channel in code.range(depth):
-                kernel = (kernels + channel * width).load(width)
-                for row, total in enumerate(sums):
-                    total.value += (inputs + call.chunk * row + channel).broadcast(width) * kernel
-                upcoming.value.prefetch()
-                upcoming.value += call.pace
+            starts = [inputs + call.chunk * row for row in range(rows)]
+            next_group = inputs + call.chunk * rows
+            for channels in code.runs(depth, UNROLLED):
+                for channel in channels:
+                    kernel = (kernels + channel * width).load(width)
+                    for start, total in zip(starts, sums, strict=True):
+                        total.value += (start + channel).broadcast(width) * kernel
+                for channel in channels[::2]:  # each prefetch brings 16 floats
+                    (next_group + channel * TILE_ROWS).prefetch(level=1)
+                upcoming.value.prefetch(level=2)
+                upcoming.value += call.pace * len(channels)
             for row, total in enumerate(sums):
                 (targets + row * width).store(total.value)
         tile.value += group

@@ -1,7 +1,7 @@
-"""Which networks the native engine runs."""
+"""Which networks the native engine runs. Asking loads none of it."""
 
-from ...cfg import sections
-from ...cfg.graph import Graph
+from ..cfg import sections
+from ..cfg.graph import Graph
 
 # An activation is a smooth curve, or a slope below 0 and a cap.
 SMOOTH = {"logistic": "logistic", "swish": "swish", "silu": "swish", "mish": "mish"}
