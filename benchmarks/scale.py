@@ -89,9 +89,9 @@ def jobs(scale: int) -> dict[str, list[object]]:
             f"e{scale}.cfg",
         ],
         "`transfer`, the same": ["transfer", *deep, f"e{scale}.cfg", "-o", "t.weights"],
-        "`detect`, compiling the same": ["detect", *deep, BASE / "scene.png"],
+        "`detect`, the same": ["detect", *deep, BASE / "scene.png"],
         "`export`, the same": ["export", *deep, "-o", "deep.onnx"],
-        "`detect`, compiling 100 and 1,000 classes": [
+        "`detect`, 100 and 1,000 classes": [
             "detect",
             *with_classes(100 * scale),
             BASE / "scene.png",

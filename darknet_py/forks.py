@@ -7,8 +7,6 @@ torch stays held for ever. They hold such locks as they work, and also as they e
 import os
 import sys
 import threading
-from concurrent.futures.thread import ThreadPoolExecutor  # its own fork hook must come after ours
-from functools import cache
 from weakref import WeakSet
 
 inherited_modules: set[str] = set()  # in a forked child, those that its parent had imported
@@ -16,12 +14,6 @@ inherited_modules: set[str] = set()  # in a forked child, those that its parent 
 _own = threading.local()
 _locks: "WeakSet[threading.RLock]" = WeakSet()  # one for each thread that has worked for us
 _held: "list[threading.RLock]" = []
-
-
-@cache
-def lasting_threads(purpose: str, count: int) -> ThreadPoolExecutor:
-    """A pool whose threads sleep when idle, and never end."""
-    return ThreadPoolExecutor(count, purpose)
 
 
 def holding_off_forks() -> "threading.RLock":
@@ -45,7 +37,6 @@ def _after_fork() -> None:
 
 def _in_child() -> None:
     _after_fork()
-    lasting_threads.cache_clear()
     inherited_modules.update(sys.modules)
 
 

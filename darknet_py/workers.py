@@ -6,12 +6,12 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from .forks import lasting_threads
+from .pools import Job, lasting_threads
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -43,17 +43,20 @@ def threads() -> int:
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
     """Like `map`, on threads, and only a few items ahead of the consumer."""
-    pending: deque[Future[R]] = deque()
+    pending: deque[Job[R]] = deque()
     pool = lasting_threads("map", workers)
     try:
         for item in items:
-            pending.append(pool.submit(function, item))
-            while pending and (len(pending) > workers + 1 or pending[0].done()):
+            pending.append(pool.submit(partial(function, item)))
+            while pending and (len(pending) > workers + 1 or pending[0].done):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
-        wait([each for each in pending if not each.cancel()])
+        for job in pending:
+            job.cancelled = True
+        for job in pending:
+            job.wait()
 
 
 def batched(items: Iterable[T], size: int, urgent: Callable[[T], bool]) -> Iterator[list[T]]:

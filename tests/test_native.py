@@ -1,9 +1,11 @@
 """The native engine: against the recordings, against torch on random graphs, and inside its memory."""
 
+import gc
 import os
 import pickle
 import threading
 import time
+import weakref
 from dataclasses import replace
 from pathlib import Path
 
@@ -351,3 +353,56 @@ def test_threads_follow_affinity_quota_and_the_variable(monkeypatch, files, vari
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16))
     monkeypatch.setenv("OMP_NUM_THREADS", variable)
     assert workers.threads() == expected
+
+
+def test_nan_keeps_its_rows_and_a_wrong_shape_is_refused():
+    native, plain = (dk.Detector("shapes", engine=each).engine for each in ("native", "torch"))
+    pixels = pixels_for(dk.Darknet("shapes"), 2)
+    pixels[0, 5, 5] = np.nan
+    assert native(pixels).shape == plain(pixels).shape
+    with pytest.raises(ValueError, match="takes images of"):
+        native(pixels[:, :1])
+
+
+def test_a_dropped_detector_frees_its_program_at_once():
+    detector = dk.Detector("shapes")
+    detector(SCENE)
+    space = weakref.ref(detector.engine.planner.scratch)
+    gc.disable()
+    try:
+        del detector
+        time.sleep(0.1)  # a helper may be about to find that nothing is left to do
+        assert space() is None
+    finally:
+        gc.enable()
+
+
+INTERRUPTED = """
+import faulthandler, random, signal, sys, threading, time, numpy as np, darknet_py as dk
+faulthandler.dump_traceback_later(60, exit=True)
+detector = dk.Detector("shapes", engine=sys.argv[1])
+pixels = np.zeros((1, *detector.spec.input[1:], 3), "f")
+expected = detector.engine(pixels)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+random.seed(0)
+for _ in range(int(sys.argv[2])):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 1e-3), 0.1)
+        while True:
+            detector.engine(pixels)
+    except KeyboardInterrupt:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+detector([pixels[0].astype("u1")] * 9)
+
+def late():
+    time.sleep(0.1)
+    found = detector([pixels[0].astype("u1")] * 9)
+    print(len(found), np.array_equal(detector.engine(pixels), expected))
+
+threading.Thread(target=late).start()
+"""
+
+
+@pytest.mark.parametrize(("engine", "interrupts"), [("native", "2000"), ("torch", "50")])
+def test_a_detector_works_after_interrupts_and_after_the_main_thread(engine, interrupts):
+    assert run_python("-c", INTERRUPTED, engine, interrupts).stdout == "9 True\n"

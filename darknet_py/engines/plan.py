@@ -43,7 +43,7 @@ class Plan:
 
     @classmethod
     def of(cls, model: Loaded) -> "Plan":
-        """It holds at any input size, and shares the model's kernels without changing them."""
+        """It holds at any input size, and shares the model's kernels, which nothing writes to."""
         graph = _chain_pools(_drop_unused(model.graph))
         arrays = completed(model.graph, model.weights.arrays, seed=0)
         convolutions = graph.all(Convolutional)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ..errors import DarknetError
-from ..forks import lasting_threads
 from ..nn.devices import find_device, supports
+from ..pools import lasting_threads
 from ..workers import cores
 from .base import Array, Engine
 from .deployed import Deployed

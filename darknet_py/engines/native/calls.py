@@ -71,8 +71,17 @@ class Convolve(NamedTuple, Generic[M, N]):
         require(self.weights.shape == (blocks, taps * depth * width), "each tap has its weights")
 
 
+class Header(NamedTuple, Generic[N]):
+    """The first row of a thread's schedule."""
+
+    step: N  # the row that it has come to
+    steps: N
+    give_way: N  # the system's function that frees the core
+    longest_streak: N  # tasks, after which it calls that
+
+
 class Choose(NamedTuple, Generic[M, N]):
-    """Lists the rows of `gates` that have a value above its limit, for a `Convolve` to take."""
+    """Lists the rows of `gates` that have a value not below its limit, for a `Convolve` to take."""
 
     gates: M
     limits: M  # one row

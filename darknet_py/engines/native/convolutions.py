@@ -92,6 +92,7 @@ class Convolutions:
             len(direct.table), work, direct.calls, max(SOURCE_FLOATS // read, 4 * TILE_ROWS)
         )
         if stages or not self._enough_pixels(conv):
+            calls.require(conv.sources[0] not in self.bands, "a band is read in its own stage")
             return [*stages, self._by_filters(direct, whole)]
         head = self._head_of(conv)
         return self._gated(conv, head, direct, whole) if head else whole
@@ -128,17 +129,21 @@ class Convolutions:
         return layers.depthwise(self.planner, source, table, weights, output)
 
     def _direct(self, conv: Conv, packed: list[Blocks], output: Output[Array, int]) -> _Direct:
+        section, source = conv.section, conv.sources[0]
+        few_channels = source == INPUT and conv.inputs[0].channels <= 4
+        if few_channels and section.groups == section.dilation == 1:
+            return self._over_padded_image(conv, packed, output)
+        matrix = self.bands.get(source) or self.layout.source(source)
+        return _Direct(self.planner, matrix, self._table(conv), packed, output)
+
+    def _over_padded_image(
+        self, conv: Conv, packed: list[Blocks], output: Output[Array, int]
+    ) -> _Direct:
         """An image has so few channels that a whole row of the kernel is made one tap.
 
-        For that the image needs real padding, and the rows of the source overlap.
+        For that the rows of the source overlap, and `image` moves to a place with real padding.
         """
         section, (channels, height, width) = conv.section, conv.inputs[0]
-        if band := self.bands.get(conv.sources[0]):
-            return _Direct(self.planner, band, self._table(conv), packed, output)
-        if conv.sources != (INPUT,) or section.groups > 1 or section.dilation > 1 or channels > 4:
-            return _Direct(
-                self.planner, self.layout.source(conv.sources[0]), self._table(conv), packed, output
-            )
         size, margin = section.size, section.margin
         padded = Shape(channels, height + 2 * margin, width + 2 * margin)
         memory = self.planner.program.new_space().first(channels + padded.total)

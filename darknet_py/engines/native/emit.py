@@ -65,19 +65,19 @@ def _word(code: Code, words: Any, number: Int | int) -> Int:
 
 
 def _emit_work(code: Code, x86: bool) -> None:
-    """work(progress, route, words), which every thread runs on the same `progress`.
+    """work(progress, schedule, words), which every thread runs on the same `progress`.
 
-        for each task on this thread's route, as long as patience lasts:
+        for each task on this thread's schedule, as long as patience lasts:
             wait until the tasks that it needs are done
             if nobody has claimed it: claim it, make its calls, and count it as done
 
     A thread claims nothing that it cannot start, so one that is kept from running holds up little.
     `program` describes the three arrays.
     """
-    builder, (progress, route, words) = code.builder, code.function.args
+    builder, (progress, schedule, words) = code.builder, code.function.args
     patience = code.variable(code.number(PATIENCE))
-    step, steps = code.variable(_word(code, route, 0)), _word(code, route, 1)
-    give_way, longest_streak = _word(code, route, 2), _word(code, route, 3)
+    header = calls.Header(*(_word(code, schedule, n) for n in range(4)))
+    step = code.variable(header.step)
     prepared = code.variable(code.number(-1))
     streak = code.variable(code.number(0))
 
@@ -90,8 +90,8 @@ def _emit_work(code: Code, x86: bool) -> None:
         flushing = code.variable(Int(code, builder.or_(control.value.ir, INT64(FLUSH_DENORMALS))))
         code.intrinsic("llvm.x86.sse.ldmxcsr", flushing.slot)
 
-    for _ in code.repeat(lambda: (steps - step.value).at_most(patience.value) >= 1):
-        first, end, needs, flag = (_word(code, route, step.value * 4 + n) for n in range(4))
+    for _ in code.repeat(lambda: (header.steps - step.value).at_most(patience.value) >= 1):
+        first, end, needs, flag = (_word(code, schedule, step.value * 4 + n) for n in range(4))
         with builder.if_else((read(progress) >= needs).ir) as (ready, waiting):
             with ready:
                 claim = _address(code, progress, flag)
@@ -101,8 +101,8 @@ def _emit_work(code: Code, x86: bool) -> None:
                         _make_calls(code, words, first, end, prepared)
                         builder.atomic_rmw("add", progress, INT64(1), "acq_rel")
                         streak.value += 1
-                        with code.when(streak.value >= longest_streak):
-                            _call(code, give_way)
+                        with code.when(streak.value >= header.longest_streak):
+                            _call(code, header.give_way)
                             streak.value = code.number(0)
                 step.value += 1
                 patience.value = code.number(PATIENCE)
@@ -110,7 +110,7 @@ def _emit_work(code: Code, x86: bool) -> None:
                 patience.value -= 1
                 if x86:
                     code.intrinsic("llvm.x86.sse2.pause")
-    builder.store(step.value.ir, route)
+    builder.store(step.value.ir, schedule)
 
     if x86:
         code.intrinsic("llvm.x86.sse.ldmxcsr", control.slot)

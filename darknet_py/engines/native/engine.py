@@ -2,6 +2,7 @@
 
 import math
 import threading
+from contextlib import nullcontext
 from functools import cached_property
 
 import numpy as np
@@ -19,13 +20,15 @@ from .packing import Blocks
 from .planner import Planner
 from .program import Session
 
+LARGEST_TEAM = 16  # the deepest maps of an image have too few pixels and tiles for more threads
+
 
 def open_engine(model: Plan, choice: Choice) -> Engine:
     return Native(model.for_pixels(), processor.current(), threads())
 
 
 class Native(Engine):
-    """`team` threads work on each image, and `at_once` images may be in work."""
+    """The threads work on one image together, or with `one_each` every thread on its own."""
 
     name = "native"
 
@@ -33,11 +36,12 @@ class Native(Engine):
         self,
         plan: Plan,
         target: processor.Processor,
-        team: int,
-        at_once: int = 1,
+        threads: int,
+        one_each: bool = False,
         packed: dict[int, list[Blocks]] | None = None,
     ) -> None:
-        self.plan, self.target, self.team = plan, target, team
+        self.plan, self.target, self.threads = plan, target, threads
+        self.team = team = 1 if one_each else min(threads, LARGEST_TEAM)
         self.planner = Planner(plan, target, team)
         self.convolutions = Convolutions(self.planner, {} if packed is None else packed)
         for node in self.planner.layout.nodes:
@@ -47,8 +51,8 @@ class Native(Engine):
                 self.planner.add(node, layers.work_of(self.planner, node))
         self.planner.end_stage()
         self.idle: list[_Run] = []
-        self.turns = threading.Semaphore(at_once)
-        self.workers = max(at_once, 2)
+        self.turns = nullcontext() if one_each else threading.Lock()
+        self.workers = max(threads, 2) if one_each else 2
 
     def for_many(self) -> Engine:
         return self._one_core_each if self.team > 1 else self
@@ -56,7 +60,7 @@ class Native(Engine):
     @cached_property
     def _one_core_each(self) -> Engine:
         """Cores that each take their own image never wait for one another."""
-        return Native(self.plan, self.target, 1, self.team, self.convolutions.packed)
+        return Native(self.plan, self.target, self.threads, True, self.convolutions.packed)
 
     def __call__(self, pixels: Array) -> Array:
         return np.stack([self._predict(image, -math.inf) for image in pixels])
@@ -90,6 +94,8 @@ class _Run:
         self.last_map = self.session.own(layout.map(last)[:, : layout.shapes[last].channels])
 
     def predict(self, image: Array, threshold: float) -> Array:
+        if image.shape != self.image.shape:
+            raise ValueError(f"the network takes images of {self.image.shape}, not {image.shape}")
         self.image[:] = (
             image if self.plan.takes_pixels else rgb_planes(image[None])[0].transpose(1, 2, 0)
         )
@@ -128,7 +134,7 @@ class _Head:
 
     def candidates(self) -> Array:
         """Of the slots whose objectness passes, in the order of the map."""
-        cell, anchor = np.nonzero(self.objectness > self.limits)
+        cell, anchor = np.nonzero(~(self.objectness < self.limits))  # NaN passes too
         row, column = np.divmod(cell, self.columns)
         grid = Grid(np.array([column, row], np.float32).T, self.anchors[anchor], self.size)
         return self.decoder.candidates(self.slots[cell, anchor], grid)

@@ -64,7 +64,7 @@ def choose(code: Code, call: calls.Choose[Matrix, Int], width: int) -> None:
         passed = code.variable(code.number(0))
         for column in code.range(call.gates.columns, width):
             limits = call.limits.at(0, column).load(width)
-            with code.when(call.gates.at(row, column).load(width).any_above(limits)):
+            with code.when(call.gates.at(row, column).load(width).any_reaches(limits)):
                 call.chosen.at(0, count.value).store_index(row)
                 passed.value = code.number(1)
         count.value += passed.value

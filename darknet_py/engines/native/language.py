@@ -113,9 +113,10 @@ class Vector(Value):
         shifted = builder.shl(builder.bitcast(self.ir, integers), integers([places] * self.width))
         return Vector(self.code, builder.bitcast(shifted, self.ir.type))
 
-    def any_above(self, limit: "Vector") -> Value:
+    def any_reaches(self, limit: "Vector") -> Value:
+        """NaN counts as reaching it."""
         builder, mask = self.code.builder, ir.IntType(self.width)
-        bits = builder.bitcast(self.compare(">", limit).ir, mask)
+        bits = builder.bitcast(builder.fcmp_unordered(">=", self.ir, limit.ir), mask)
         return Value(self.code, builder.icmp_unsigned("!=", bits, mask(0)))
 
 

@@ -36,9 +36,10 @@ class Space:
     The planner works on stand-ins, which are never written to, and so take addresses only.
     """
 
-    def __init__(self, stand_ins: "StandIns", per_thread: bool) -> None:
-        self.stand_ins, self.per_thread = stand_ins, per_thread
+    def __init__(self, per_thread: bool) -> None:
+        self.per_thread = per_thread
         self.grown = [np.empty(0, np.float32)]  # each stands for the start of the space
+        self.starts: dict[int, int] = {}  # their addresses, by the `id` of their memory's owner
 
     @property
     def size(self) -> int:
@@ -48,7 +49,7 @@ class Space:
         """The first floats of the space, which grows to hold them."""
         if size > self.size:
             self.grown.append(stand_in := allocate(size))
-            self.stand_ins[id(stand_in.base)] = self, address_of(stand_in)
+            self.starts[id(stand_in.base)] = address_of(stand_in)
         return self.grown[-1][:size]
 
     def matrices(self, *shapes: tuple[int, int]) -> list[Array]:
@@ -72,7 +73,3 @@ class Band:
     def __getitem__(self, key: tuple[slice, slice]) -> Array:
         pixels, channels = key
         return self.space.matrices((pixels.stop - pixels.start, self.shape[1]))[0][:, channels]
-
-
-# From the `id` of the array that owns a stand-in's memory, to its space and its address.
-StandIns = dict[int, tuple[Space, int]]

@@ -40,7 +40,6 @@ class Planner:
         self.program = Program(kernels_for(processor))
         self.layout = Layout(plan.graph, processor, self.program.new_space())
         self.scratch = self.program.new_space(per_thread=True)
-        self.own_tiles = self.program.new_space(per_thread=True)
         shapes = self.layout.shapes.values()
         widest = max(
             TILE_ROWS * processor.widths[0], *(shape.channels + 4 * LINE for shape in shapes)

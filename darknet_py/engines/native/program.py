@@ -9,15 +9,16 @@ import math
 import sys
 import time
 from collections.abc import Iterable, Sequence
+from functools import cache, partial
 from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...forks import lasting_threads
-from .calls import Array, kernel_name, require
+from ...pools import lasting_threads
+from .calls import Array, Header, Output, kernel_name, require
 from .compiler import Kernels
-from .memory import Space, StandIns, address_of, allocate
+from .memory import Space, address_of, allocate
 
 NAP_SECONDS = 1e-4
 TURN_SECONDS = 1e-3  # less than the system lets a thread run on a busy core
@@ -52,16 +53,17 @@ class Program:
         self.stages: list[range] = []
         self.constants: list[Array] = []  # kept, since the words hold their addresses
         self.spaces: dict[Space, list[int]] = {}  # each with the words that hold offsets in it
-        self.stand_ins: StandIns = {}
 
     def new_space(self, per_thread: bool = False) -> Space:
-        self.spaces[space := Space(self.stand_ins, per_thread)] = []
+        self.spaces[space := Space(per_thread)] = []
         return space
 
     def locate(self, matrix: Array) -> tuple[Space | None, int]:
         """Its space and its offset there in bytes; or for a constant, None and its address."""
-        space, start = self.stand_ins.get(id(matrix.base), (None, 0))
-        return space, address_of(matrix) - start
+        for space in self.spaces:
+            if start := space.starts.get(id(matrix.base)):
+                return space, address_of(matrix) - start
+        return None, address_of(matrix)
 
     def add_stage(self, tasks: Stage) -> None:
         needs = len(self.tasks)
@@ -76,10 +78,10 @@ class Program:
             self.tasks.append((first, len(self.words), needs, FLAG_SPACING * (len(self.tasks) + 1)))
         self.stages.append(range(needs, len(self.tasks)))
 
-    def route(self, thread: int, threads: int) -> Array:
+    def schedule(self, thread: int, threads: int) -> Array:
         """The tasks in the order in which a thread tries them.
 
-        A first row holds its step, its end, `_give_way`, and after how many tasks to call that.
+        The first row is left for a `Header`.
         In each stage it starts with its own share, which lies where its share of the last stage
         did, and so is in its cache. Then it helps the others, from the far end of their shares.
         """
@@ -88,12 +90,7 @@ class Program:
             first, end = (len(stage) * each // threads for each in (thread, thread + 1))
             order += [*stage[first:end], *reversed(stage[:first]), *reversed(stage[end:])]
         finished = 0, 0, len(self.tasks), FLAG_SPACING * (len(self.tasks) + 1)
-        rows = [
-            (1, len(order) + 2, _give_way(), 1),
-            *(self.tasks[task] for task in order),
-            finished,
-        ]
-        return np.array(rows, np.int64)
+        return np.array([(0, 0, 0, 0), *(self.tasks[task] for task in order), finished], np.int64)
 
     def _add_call(self, call: Call) -> None:
         call.arguments.check(*call.variant)
@@ -105,6 +102,8 @@ class Program:
 
     def _add_arguments(self, arguments: Iterable[Any]) -> None:
         for argument in arguments:
+            if isinstance(argument, Output):
+                require(self.locate(argument[0])[0], "an output lies in a session's memory")
             if isinstance(argument, tuple):
                 self._add_arguments(argument)
             elif isinstance(argument, np.ndarray):
@@ -124,6 +123,7 @@ class Program:
         self.words += [start, rows, columns, pitch // 4]
 
 
+@cache
 def _give_way() -> int:
     """The system's function that lets another process have this core.
 
@@ -143,7 +143,7 @@ class Session:
     def __init__(self, program: Program, threads: int) -> None:
         self.program = program
         self.task_seconds = math.inf  # the mean, in the fastest run so far
-        self.routes = [program.route(thread, threads) for thread in range(threads)]
+        self.schedules = [program.schedule(thread, threads) for thread in range(threads)]
         self.words = [np.array(program.words, np.int64) for _ in range(threads)]
         self.memory: dict[Space, list[Array]] = {}
         for space, places in program.spaces.items():
@@ -163,19 +163,23 @@ class Session:
     def run(self) -> None:
         """A helper that starts late finds nothing left to claim, so nobody waits for it."""
         progress = np.zeros(FLAG_SPACING * (len(self.program.tasks) + 2), np.int64)
-        progress[-FLAG_SPACING] = 1  # the last step of a route only waits: there is no such task
+        progress[-FLAG_SPACING] = 1  # the last step of a schedule only waits: there is no such task
         for helper in range(1, len(self.words)):
-            lasting_threads("native", len(self.words) - 1).submit(self._work, progress, helper)
+            pool = lasting_threads("native", len(self.words) - 1)
+            pool.submit(partial(self._work, progress, helper))
         started = time.perf_counter()
         self._work(progress, 0)
-        task_seconds = (time.perf_counter() - started) * len(self.routes) / len(self.program.tasks)
+        task_seconds = (
+            (time.perf_counter() - started) * len(self.schedules) / len(self.program.tasks)
+        )
         self.task_seconds = min(self.task_seconds, task_seconds)
 
     def _work(self, progress: Array, thread: int) -> None:
-        route = self.routes[thread].copy()
-        alone = len(self.routes) == 1
-        route[0, 3] = len(route) if alone else TURN_SECONDS / self.task_seconds
-        addresses = [address_of(each) for each in (progress, route, self.words[thread])]
+        schedule = self.schedules[thread].copy()
+        alone = len(self.schedules) == 1
+        longest_streak = len(schedule) if alone else TURN_SECONDS / self.task_seconds
+        schedule[0] = Header(1, len(schedule), _give_way(), int(longest_streak))
+        addresses = [address_of(each) for each in (progress, schedule, self.words[thread])]
         self.program.kernels.work(*addresses)
         while progress[0] < len(self.program.tasks):
             time.sleep(NAP_SECONDS)  # frees this core for a thread that was kept from running
