@@ -364,12 +364,17 @@ def test_nan_keeps_its_rows_and_a_wrong_shape_is_refused():
         native(pixels[:, :1])
 
 
-def test_a_dropped_detector_frees_its_program_at_once():
-    detector = dk.Detector("shapes")
-    detector(SCENE)
-    space = weakref.ref(detector.engine.planner.scratch)
+def test_memory_is_freed_without_the_garbage_collector(tmp_path):
+    cfg = tmp_path / "new.cfg"
+    cfg.write_text(TINY[0].read_text().replace("=", "\t =  "))  # lines that no cache has seen
+    gc.collect()
     gc.disable()
     try:
+        before = sum(type(each) is Weights for each in gc.get_objects())
+        detector = dk.Detector(cfg, TINY[1], device="cpu")
+        assert sum(type(each) is Weights for each in gc.get_objects()) == before
+        detector(SCENE)
+        space = weakref.ref(detector.engine.planner.scratch)
         del detector
         time.sleep(0.1)  # a helper may be about to find that nothing is left to do
         assert space() is None

@@ -7,9 +7,9 @@ from pathlib import Path
 from ..errors import DarknetError, Problem, report
 from ..files import COMMENT, StrPath, folders_around, locate, read_lines, write_text
 from .keys import nearest
-from .syntax import Line, line_grammar
+from .syntax import Line, line_parser
 
-DATA_LINE = line_grammar(COMMENT)
+_parse_line = line_parser(COMMENT)
 KEYS = [
     "classes", "train", "valid", "names", "labels", "backup", "results", "eval", "difficult",
     "top", "map", "test", "leaves", "saveweights", "savelast", "topk_data",
@@ -26,7 +26,7 @@ class DataFile:
         lines: dict[str, Line] = {}
         problems, near_misses = [], {}
         for number, text in read_lines(path, comment=COMMENT):
-            found = DATA_LINE.parse_string(text)
+            found = _parse_line(text)
             key = found.key.strip().lower()
             if text.startswith("["):
                 hint = "the .data file comes first, then the cfg"

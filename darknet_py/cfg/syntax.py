@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -16,18 +17,28 @@ from ..files import BOM, StrPath, read_text, split_lines, write_text
 ORDER = "the order is any .data file, then the cfg, then the weights"
 
 
-def line_grammar(comment: str) -> pp.ParserElement:
-    """One line of a cfg or .data file, given the pattern that starts a comment after a value."""
+def line_parser(comment: str) -> Callable[[str], pp.ParseResults]:
+    """For a line of a cfg or .data file, given the pattern that starts a comment after a value."""
     header = pp.Suppress("[") + pp.Regex(r"[^\]]*")("section") + pp.Suppress("]")
     value = pp.Located(pp.Regex(rf"(?:(?!\s*(?:{comment}|$)).)*"))
     setting = pp.Regex(r"[^=＝#;\[]+")("key") + pp.Char("=＝").suppress() + value
     remark = pp.Regex(r"(#|;|//).*")
-    stray = pp.Regex(r".+")("stray")
-    return (remark | header | setting | stray).parse_with_tabs()
+    stray = pp.Regex(r".+")("stray").parse_with_tabs()
+    forms = [each.parse_with_tabs() for each in (remark, header, setting)]
+
+    def parse(line: str) -> pp.ParseResults:
+        # pyparsing's `|` keeps the errors of failed forms in a cycle. Through their tracebacks
+        # that keeps every caller's variables alive, a model's weights among them.
+        for form in forms:
+            with suppress(pp.ParseException):
+                return form.parse_string(line)
+        return stray.parse_string(line)
+
+    return parse
 
 
 CFG_COMMENT = r"#|＃|(?<!\S)(?:;|//)|;\s*$"
-CFG_LINE = line_grammar(CFG_COMMENT)
+_parse_cfg_line = line_parser(CFG_COMMENT)
 CAPITALS = {word.lower(): word for word in ("Gaussian_yolo", "B1", "B2", "workspace_size_limit_MB")}
 
 
@@ -48,7 +59,7 @@ def _parse_line(text: str) -> Line | None:
     indent = len(body) - len(body.lstrip().lstrip(BOM))
     if not body[indent:].strip():
         return None
-    found = CFG_LINE.parse_string(body[indent:])
+    found = _parse_cfg_line(body[indent:])
     if "key" in found:
         span = indent + found.locn_start, indent + found.locn_end
         key = "".join(_plain(found.key).split())
