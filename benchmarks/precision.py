@@ -4,24 +4,25 @@ int8 scores each half of the sample with a model that was calibrated on the othe
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from common import EXTERNAL, print_table
 
-from darknet_py import Detector, evaluate
+from darknet_py import DarknetError, Detector, evaluate
 
 SAMPLE = EXTERNAL / "datasets/coco-sample"
 
 
-class CrossCalibrated:
+class CrossCalibrated(Detector):
     def __init__(self, cfg: Path, weights: Path) -> None:
+        super().__init__(cfg, weights)
         images = sorted((SAMPLE / "images").glob("*.jpg"))
         self.even = {image.name for image in images[::2]}
         self.detectors = [
             Detector(cfg, weights, precision="int8", calibration=images[n::2]) for n in (0, 1)
         ]
-        self.names = self.detectors[0].names
 
     def stream(self, images: Iterable[Path], *thresholds: float, **_: Any) -> Iterator[Any]:
         return (
@@ -31,9 +32,9 @@ class CrossCalibrated:
 
 def scores(name: str) -> dict[str, str]:
     cfg, weights = (EXTERNAL / "models" / name / f"{name}.{kind}" for kind in ("cfg", "weights"))
-    detectors: dict[str, Any] = {
-        p: Detector(cfg, weights, precision=p) for p in ("float32", "bfloat16")
-    }
+    detectors: dict[str, Any] = {"float32": Detector(cfg, weights)}
+    with suppress(DarknetError):  # this processor lacks it
+        detectors["bfloat16"] = Detector(cfg, weights, precision="bfloat16")
     detectors["int8"] = CrossCalibrated(cfg, weights)
     return {p: f"{evaluate(SAMPLE / 'coco.data', each).map50:.2%}" for p, each in detectors.items()}
 

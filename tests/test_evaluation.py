@@ -98,3 +98,12 @@ def test_map_is_darknets(name, expected):
     assert (result.images, result.truths) == (103, 861)
     assert result.map50 == pytest.approx(expected, abs=0.0005)
     assert_agrees_with_pycocotools(sample / "coco.data", detector, sample / "instances.json")
+
+
+@needs_external
+def test_int8_keeps_the_map_of_a_real_model():
+    sample, model = EXTERNAL / "datasets/coco-sample", EXTERNAL / "models/yolo-fastest-1.1"
+    files = next(model.glob("*.cfg")), next(model.glob("*.weights"))
+    calibration = sorted((sample / "images").glob("*.jpg"))[::2]
+    detector = dk.Detector(*files, precision="int8", calibration=calibration)
+    assert dk.evaluate(sample / "coco.data", detector).map50 > 0.3215 - 0.012  # near float32's

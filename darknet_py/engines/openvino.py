@@ -169,6 +169,7 @@ def _quantize(converted: Any, calibration: Calibration) -> Any:
     if not samples:
         raise DarknetError("int8 needs at least one image to calibrate on")
     nncf.disable_logging()
+    seven_bits = nncf.OverflowFix.ENABLE if _int8_sums_saturate() else nncf.OverflowFix.FIRST_LAYER
     with redirect_stdout(sys.stderr):  # its progress bars
         return nncf.quantize(
             converted,
@@ -176,7 +177,16 @@ def _quantize(converted: Any, calibration: Calibration) -> Any:
             preset=nncf.QuantizationPreset.MIXED,
             subset_size=len(samples),
             ignored_scope=nncf.IgnoredScope(_decode_operations(converted), validate=False),
+            advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=seven_bits),
         )
+
+
+def _int8_sums_saturate() -> bool:
+    """An x86 without VNNI adds pairs of products in 16 bits, so its weights may only use seven."""
+    from llvmlite.binding import get_host_cpu_features
+
+    has = get_host_cpu_features().get
+    return bool(has("sse2")) and not (has("avx512vnni") or has("avxvnni"))
 
 
 def _decode_operations(converted: Any) -> list[str]:
