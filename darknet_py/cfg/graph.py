@@ -6,7 +6,7 @@ from typing import Generic, Literal, TypeVar, cast
 
 from ..errors import DarknetError, Problem, Severity
 from .keys import keys_of
-from .sections import BoxHead, Convolutional, Head, Layer, Net, Route, Shape, Stored
+from .sections import AnchorHead, BoxHead, Convolutional, Head, Layer, Net, Route, Shape, Stored
 from .syntax import Block, Cfg
 
 L = TypeVar("L", bound=Layer, covariant=True)
@@ -108,6 +108,11 @@ class Graph:
             )
             for each in sections
         ]
+
+    @property
+    def fed_heads(self) -> dict[int, Node[AnchorHead]]:
+        """From each `feeder`'s number to its head."""
+        return {conv.index: head for head in self.all(AnchorHead) if (conv := self.feeder(head))}
 
     def feeder(self, head: Node[Layer]) -> Node[Convolutional] | None:
         """The convolution whose filters become this head's channels."""

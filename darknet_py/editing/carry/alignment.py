@@ -7,7 +7,7 @@ import numpy as np
 
 from ...cfg.graph import Graph
 from ...cfg.keys import keys_of
-from ...cfg.sections import AnchorHead, Convolutional
+from ...cfg.sections import Convolutional
 from ...errors import Problem
 
 # What each trait that two layers share adds to their likeness. The first must be shared.
@@ -66,7 +66,7 @@ def _absolute(numbers: str) -> set[int]:
 
 
 def _traits(graph: Graph) -> list[tuple[Hashable, ...]]:
-    outputs = {conv.index for head in graph.all(AnchorHead) if (conv := graph.feeder(head))}
+    outputs = graph.fed_heads
     traits: list[tuple[Hashable, ...]] = []
     for node in graph.nodes:
         section = node.section

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from ...cfg.graph import INPUT, Graph, Node
-from ...cfg.sections import AnchorHead, Batchnorm, Convolutional, Layer, Route
+from ...cfg.sections import Batchnorm, Convolutional, Layer, Route
 from ...models.names import Classes, former_classes
 from ...weights.file import Array, Weights, array_name
 from ...weights.fresh import completed
 from .alignment import align
-from .head_rows import HeadNode, Indices, former_rows, silent_bias, size_correction
+from .head_rows import Indices, former_rows, silent_bias, size_correction
 
 
 @dataclass
@@ -50,7 +50,7 @@ def carry(
     """`classes` holds each class's old number, and `matches` each layer's, if they are known."""
     matches = align(old, new) if matches is None else matches
     classes = classes or former_classes(Classes(old.classes), Classes(new.classes))
-    old_heads, new_heads = _fed_heads(old), _fed_heads(new)
+    old_heads, new_heads = old.fed_heads, new.fed_heads
     rows = {
         i: _leading(old.nodes[j].shape.channels, new.nodes[i].shape.channels)
         for i, j in matches.items()
@@ -97,11 +97,6 @@ def _per_channel(node: Node[Layer]) -> bool:
     if isinstance(node.section, Convolutional):
         return node.section.groups == node.inputs[0].channels == node.shape.channels > 1
     return isinstance(node.section, Batchnorm)
-
-
-def _fed_heads(graph: Graph) -> dict[int, HeadNode]:
-    """From each output convolution's index to its head."""
-    return {conv.index: head for head in graph.all(AnchorHead) if (conv := graph.feeder(head))}
 
 
 def _leading(before: int, after: int) -> Indices:

@@ -25,9 +25,9 @@ class Transforms(NamedTuple):
     back: Matrix  # (size, points)
 
 
-def points(size: int, stride: int) -> int:
-    """As many as the tile has inputs."""
-    return stride * (size - 1) + 3
+def points(size: Any, stride: int) -> Any:
+    """As many as the tile has inputs. `size` is an int, or in a kernel an `Int`."""
+    return (size - 1) * stride + 3
 
 
 @cache

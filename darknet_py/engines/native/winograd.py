@@ -39,14 +39,14 @@ def transform_tiles(
 
             for matrices in _by_size(code, across, stride):
                 count = len(matrices.into)
-                for y in code.range(_points(down, stride)):
+                for y in code.range(toom_cook.points(down, stride)):
                     entries = [tiles.inputs.at(tile, y * row_length + x) for x in range(count)]
                     inputs = [call.source.at(each.load_index(), first) for each in entries]
                     targets = [call.halfway.at(y * row_length + x) for x in range(count)]
                     _transform(code, matrices.into, inputs, targets, depth, width)
 
             for matrices in _by_size(code, down, stride):
-                for x in code.range(_points(across, stride)):
+                for x in code.range(toom_cook.points(across, stride)):
                     points = [row_length * y + x for y in range(len(matrices.into))]
                     inputs = [call.halfway.at(point) for point in points]
                     rows = [chunk * tiles.inputs.columns + point for point in points]
@@ -141,7 +141,7 @@ def _transform_back(
     second_half = call.users.rows
     for matrices in _by_size(code, down, stride):
         size, count = matrices.back.shape
-        for x in code.range(_points(across, stride)):
+        for x in code.range(toom_cook.points(across, stride)):
             sums = [call.sums.at(row_length * y + x, tile * width) for y in range(count)]
             targets = [call.halfway.at(row_length * y + x) for y in range(size)]
             _transform(code, matrices.back, sums, targets, code.number(width), code.lanes)
@@ -159,10 +159,6 @@ def _transform_back(
                 place = y * tiles.across + column
                 pixel = tiles.outputs.at(tile, place).load_index()
                 store(pixel, call.halfway.at(second_half + place).load(width))
-
-
-def _points(size: Int, stride: int) -> Int:
-    return (size - 1) * stride + 3
 
 
 def _by_size(code: Code, size: Int, stride: int) -> Iterator[Transforms]:
