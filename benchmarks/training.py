@@ -44,7 +44,7 @@ def speed(scratch: Path, seed: int) -> dict[str, str]:
     requests = (
         (range(n * keys.batch, (n + 1) * keys.batch), keys.shape.size) for n in range(10**6)
     )
-    batches, shares = Loader(job.train, job.graph, seed).batches(requests), []
+    batches, shares = Loader(job.train, job.graph, seed).batches(requests, 2), []
 
     def ours(learner: Learner) -> float:
         with keeping_freed_memory():

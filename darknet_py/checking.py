@@ -1,81 +1,129 @@
 """`check`: every problem of a cfg and the files that go with it."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import cast
 
 from .cfg.checks.advice import advise
 from .cfg.checks.trainable import training_obstacles
-from .cfg.datafile import DataFile
 from .cfg.graph import Graph
-from .cfg.sections import Yolo
-from .datasets.anchors import box_sizes
-from .datasets.dataset import Dataset, load_for
-from .errors import DarknetError, Problem
-from .files import StrPath
+from .datasets.census import census, label_warnings, too_small
+from .datasets.dataset import SPLITS, AnyData, Dataset
+from .datasets.split import Split
+from .errors import DarknetError, Problem, UsageError, folded
 from .models.model import AnyCfg, AnyWeights, Model
 from .models.names import Classes, Names
 from .weights.diagnosis import fitting_classes
 from .weights.file import Weights, read_header
+from .workers import cores, ordered_map
 
 
 def check(
-    cfg: AnyCfg, weights: AnyWeights = None, *, names: Names = None, data: StrPath | None = None
+    cfg: AnyCfg, weights: AnyWeights = None, *, names: Names = None, data: AnyData | None = None
 ) -> list[Problem]:
-    """Every problem, each with its line and fix.
+    """Every problem, each with its line and fix. `cfg` may also be a dataset, to check it alone.
 
     With `data`, it also checks all that `train` needs, and the weights may be a backbone.
 
     >>> print(*check("my.cfg", "my.weights", data="obj.data"), sep="\\n")
     """
-    problems: list[Problem] = []
+    return Checkup(cfg, weights, names=names, data=data).problems
+
+
+class Checkup:
+    """The `problems` that `check` finds, and the `statistics` of the dataset, as text."""
+
+    def __init__(
+        self, cfg: AnyCfg, weights: AnyWeights, *, names: Names, data: AnyData | None
+    ) -> None:
+        self.problems: list[Problem] = []
+        self.statistics = ""
+        if means_dataset(cfg):
+            if weights is not None or data is not None:
+                raise UsageError(
+                    f"{cfg} is a dataset: give it alone, or a cfg first and --data {cfg}"
+                )
+            with self._collecting():
+                dataset, classes = Dataset.of(cast(AnyData, cfg)).with_names(names)
+                self._check_data(dataset, classes, None)
+        else:
+            with self._collecting():
+                self._check_model(Model.of(cfg, weights, names), data)
+        self.problems = list(dict.fromkeys(self.problems))
 
     @contextmanager
-    def collecting() -> Iterator[None]:
+    def _collecting(self) -> Iterator[None]:
         try:
             yield
         except DarknetError as error:
-            problems.extend(error.problems)
+            self.problems += error.problems
 
-    with collecting():
-        model = Model.of(cfg, weights, names)
+    def _check_model(self, model: Model, data: AnyData | None) -> None:
         graph = model.graph
-        problems += sorted([*graph.problems, *advise(graph)], key=lambda problem: problem.line or 0)
+        self.problems += sorted([*graph.problems, *advise(graph)], key=lambda each: each.line or 0)
         other_classes = False  # which training carries over
-        with collecting():
+        with self._collecting():
             if not isinstance(model.weights, Weights) and model.weights_file:
                 body = read_header(model.weights_file).body
                 other_classes = bool(data and graph.sound and fitting_classes(graph, body))
             if graph.sound and not other_classes:
                 model.read_weights(prefix=data is not None)
         own = Classes(graph.classes)
-        with collecting():
-            named = Model(graph, names=names) if other_classes else model
+        with self._collecting():
+            named = Model(graph, names=model.names) if other_classes else model
             own = named.classes if graph.heads else own
         if data and graph.heads:
-            file = DataFile.read(data)
-            problems += training_obstacles(graph) if graph.sound else []
-            with collecting():
-                learnt = own if model.weights and not other_classes else Classes(graph.classes)
-                file.class_names(learnt.labels, spare=not graph.detects)
-            for split in [key for key in ("train", "valid") if key in file.lines] or ["train"]:
-                with collecting():
-                    dataset = load_for(graph, file, split)
-                    problems += (
-                        _too_small(graph, dataset) if split == "train" and graph.sound else []
-                    )
-    return list(dict.fromkeys(problems))
+            self.problems += training_obstacles(graph) if graph.sound else []
+            dataset = Dataset.of(data).in_order_of(own)
+            with self._collecting():
+                stated = dataset.layout.classes_or_none(graph.classes, spare=not graph.detects)
+                own = stated if stated and stated.names else own
+                dataset.classes_for(graph.classes, spare=not graph.detects)
+            self._check_data(dataset, own, graph)
+
+    def _check_data(self, dataset: Dataset, classes: Classes, graph: Graph | None) -> None:
+        """With a `graph`, only the splits that training it would read."""
+        boxes = graph.detects if graph else dataset.layout.has_boxes
+        scored, warnings = dataset.to_score()
+        wanted = ["train", scored] if graph else list(filter(dataset.has, SPLITS))
+        graph = graph if graph and graph.sound else None
+        splits = {}
+        for name in dict.fromkeys(wanted):
+            with self._collecting():
+                splits[name] = split = dataset.read(name, boxes, classes.total)
+                self.problems += [*split.warnings, *_unreadable(split, graph)]
+        self.problems += warnings
+        if scored == "valid" and "test" in splits:
+            self.problems += dataset.to_score("test")[1]
+        if splits:
+            self.problems += label_warnings(splits, classes.labels, dataset.path)
+            self.statistics = census(splits, classes.labels, boxes, graph)
+        if "train" in splits:
+            self.problems += too_small(graph, splits["train"]) if graph else []
+            dataset.require_boxes(splits["train"])
 
 
-def _too_small(graph: Graph, dataset: Dataset) -> Iterator[Problem]:
-    if not graph.all(Yolo) or not len(dataset.rows):
-        return
-    finest = min(graph.all(Yolo), key=lambda head: head.stride)
-    sizes = box_sizes(dataset, graph.net.shape.size, graph.net.letter_box)
-    share = (sizes.max(1) < finest.stride).mean()
-    if share > 0.05:
-        message = (
-            f"{share:.0%} of the training boxes are too small for the finest head: they fit "
-            f"inside one of its {finest.stride:g}-pixel cells"
-        )
-        hint = f"`darknet-py edit` can --add-head {finest.stride / 2:g} or raise the --size"
-        yield graph.problem(finest, None, message, hint, "warning")
+def means_dataset(given: object) -> bool:
+    """Whether what stands in a cfg's place is a dataset: a folder, or a file by its suffix."""
+    if not isinstance(given, str | os.PathLike):
+        return isinstance(given, Dataset)
+    described = Path(given).suffix.lower() in (".data", ".yaml", ".yml", ".json", ".xml", ".zip")
+    return described or os.path.isdir(given)
+
+
+def _unreadable(split: Split, graph: Graph | None) -> list[Problem]:
+    """Decodes every image, since damage past its header would stop training halfway."""
+    from .vision.images import read_image  # no other check needs OpenCV
+
+    def faults(image: str) -> tuple[Problem, ...]:
+        try:
+            is_jpeg = image.lower().endswith((".jpg", ".jpeg"))
+            read_image(image, graph.net.channels if graph else 3, reduction=8 if is_jpeg else 1)
+        except DarknetError as error:
+            return error.problems
+        return ()
+
+    return folded(chain.from_iterable(ordered_map(faults, split.images, cores())))

@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -87,6 +87,19 @@ def describe(problems: tuple[Problem, ...]) -> str:
     if len(problems) > MOST_SHOWN:
         lines.append(f"... and {len(problems) - MOST_SHOWN} more")
     return "\n".join(lines)
+
+
+def folded(problems: Iterable[Problem], most: int = 3) -> list[Problem]:
+    """More than `most` problems with one hint become their first, with a count."""
+    kinds: dict[tuple[str, str], list[Problem]] = {}
+    for problem in problems:
+        kinds.setdefault((problem.severity, problem.hint or problem.message), []).append(problem)
+    for kind, (first, *rest) in kinds.items():
+        if len(rest) >= most:
+            kinds[kind] = [
+                replace(first, message=f"{first.message} (and {len(rest):,} more like it)")
+            ]
+    return [problem for alike in kinds.values() for problem in alike]
 
 
 def report(problems: Iterable[Problem], *also_fatal: Severity) -> None:

@@ -2,6 +2,7 @@
 
 CFG_BYTES = 4_000_000  # also .data, .names and label files
 LIST_BYTES = 1_000_000_000  # image lists and annotation files
+CLASSES = 1_000_000
 LAYERS = 10_000
 PARAMETERS = 1_000_000_000
 MAP_VALUES = 1_000_000_000  # in one layer's input or output, for one image

@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from support import BASE, load_graph
 
 from darknet_py import Cfg
-from darknet_py.cfg.datafile import DataFile
 from darknet_py.cfg.sections import Net, Yolo
-from darknet_py.datasets.dataset import load_for
+from darknet_py.datasets.dataset import Dataset
 from darknet_py.training.augment import BoxAugmenter
 from darknet_py.training.loader import Loader
 from darknet_py.training.photometric import add_noise, recolour
@@ -61,7 +60,7 @@ def test_hue_wraps_and_noise_goes_both_ways():
 
 def test_each_pass_shows_every_image_once():
     graph = load_graph(BASE / "tiny.cfg")
-    loader, seen = Loader(load_for(graph, DataFile.read(BASE / "obj.data"), "train"), graph, 0), []
+    loader, seen = Loader(Dataset.of(BASE / "obj.data").load("train"), graph, 0), []
     read = loader._read
     loader._read = lambda index: seen.append(index) or read(index)
     for number in range(12):
@@ -79,6 +78,6 @@ def test_the_cool_down_ends_mosaic(cool_down, mixed_at_the_end):
     graph = load_graph(
         Cfg.read(BASE / "tiny.cfg").with_values({0: {"mosaic": 1, "cool_down": cool_down}})
     )
-    loader = Loader(load_for(graph, DataFile.read(BASE / "obj.data"), "train"), graph, 0)
+    loader = Loader(Dataset.of(BASE / "obj.data").load("train"), graph, 0)
     boxes = [len(loader.sample(number, SIZE)[1]) for number in range(100, 200)]  # 3 in each image
     assert max(boxes[:50]) > 3 and (max(boxes[50:]) > 3) == mixed_at_the_end

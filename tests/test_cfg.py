@@ -134,7 +134,7 @@ def test_float_anchors_and_silu_are_kept():
 
 def test_check_notes_boxes_too_small_for_the_finest_head(base):
     (base / "images/shapes1.txt").write_text("0 0.5 0.5 0.02 0.02\n" * 3)
-    (problem,) = check(base / "tiny.cfg", data=base / "obj.data")
+    *_, problem = check(base / "tiny.cfg", data=base / "obj.data")
     assert "too small" in problem.message and "--add-head 4" in problem.hint
 
 
@@ -187,8 +187,6 @@ def test_summary(cli):
             "check",
             str(BASE / "tiny.cfg"),
             str(BASE / "tiny.weights"),
-            "--data",
-            str(BASE / "obj.data"),
         ],
     ],
 )
@@ -206,7 +204,8 @@ def test_data_file(base):
     assert data.count("classes") == 3 and data.file("train") == base / "C# set/train list.txt"
     (base / "a.data").write_text("classes=3\nvaild=x.txt")
     with pytest.raises(DarknetError, match=r"a.data:2: .*\n.*did you mean valid"):
-        DataFile.read(base / "a.data")
+        DataFile.read(base / "a.data").has("valid")
+    assert DataFile.read(base / "a.data").count("classes") == 3
 
 
 @pytest.mark.parametrize(

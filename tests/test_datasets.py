@@ -9,23 +9,22 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import EXTERNAL, SCENE, assert_close, needs_external
+from support import EXTERNAL, assert_close, needs_external
 
 import darknet_py as dk
-from darknet_py.cfg.datafile import DataFile
-from darknet_py.datasets.dataset import load_boxes
+from darknet_py.datasets.dataset import Dataset
 from darknet_py.datasets.labels import label_paths, read_labels, write_labels
 
 
 def load(data, split="train", classes=3):
-    return load_boxes(DataFile.read(data), split, classes)
+    return Dataset.of(data).load(split, total=classes)
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), *[st.floats(0.01, 0.99)] * 4)))
 def test_labels_round_trip(tmp_path_factory, rows):
     path = str(tmp_path_factory.getbasetemp() / "labels.txt")
     write_labels(path, rows)
-    assert_close(read_labels(path, 3), rows, 1e-6)
+    assert_close(read_labels(path).rows, rows, 1e-6)
 
 
 @pytest.mark.parametrize(
@@ -33,7 +32,7 @@ def test_labels_round_trip(tmp_path_factory, rows):
 )
 def test_other_ways_to_write_a_box(line):
     Path("a.txt").write_text(line)
-    assert read_labels("a.txt", 3) == [(1, 0.5, 0.5, 0.1, 0.2)]
+    assert read_labels("a.txt").rows == [(1, 0.5, 0.5, 0.1, 0.2)]
 
 
 @pytest.mark.parametrize(
@@ -42,8 +41,8 @@ def test_other_ways_to_write_a_box(line):
         ("0 320 240 50 80", "looks like pixels"),
         ("0 0,5 0,5 0,1 0,1", "decimal commas"),
         ("3 0.5 0.5 0.1 0.1", "seem to start at 1"),
-        ("-1 0.5 0.5 0.1 0.1", "not one of 0 to 2"),
-        ("0 0.5 0.5 0 0.1", "no width"),
+        ("-1 0.5 0.5 0.1 0.1", "-1 is not a class"),
+        ("0 .5 .5 .1 .1 0 .5 .5 .1 .1 0 .5 .5 .1 .1", "five numbers"),
         ("0 0.5 0.5 0.1 0.1 0.9", "five numbers"),
         ("cat 0.5 0.5 0.1 0.1", "five numbers"),
         ("0 nan 0.5 0.1 0.1", "outside"),
@@ -56,18 +55,40 @@ def test_a_faulty_label_is_named_by_file_and_line(base, line, cause):
 
 
 def test_overshoot_is_clipped_and_counted(base, caplog):
-    (base / "images/shapes1.txt").write_text("0 0.5 0.5 0.2 1.0025")
+    (base / "images/shapes1.txt").write_text("0 0.5 0.5 0.2 1.0025\n1 0.5 0.5 0 0.1")
     assert_close(load(base / "obj.data").labels(0), [[0, 0.5, 0.5, 0.2, 1]], 1e-6)
-    assert "1 boxes reach past" in caplog.text
+    assert "shapes1.txt:1: warning: clipped 1 box" in caplog.text
+    assert "shapes1.txt:2: warning: left out 1 box with no width" in caplog.text
 
 
-def test_an_empty_file_is_background_and_a_missing_one_is_a_fault(base):
-    (base / "images/shapes1.txt").write_text("")
+def test_an_image_without_a_label_file_is_background_unless_most_are(base, caplog):
+    for number in (1, 3, 5):
+        (base / f"images/shapes{number}.txt").unlink()
     assert load(base / "obj.data").labels(0).shape == (0, 5)
-    for name in ("shapes1", "shapes3"):
-        (base / f"images/{name}.txt").unlink()
-    with pytest.raises(dk.DarknetError, match="(?s)shapes1.png.*no label file.*shapes3.png"):
+    assert "3 of 6 images have no label file" in caplog.text and "shapes5.png" in caplog.text
+    (base / "images/shapes6.txt").unlink()
+    with pytest.raises(dk.DarknetError, match="shapes1.png: .*4 of 6 images have no label file"):
         load(base / "obj.data")
+
+
+def test_repeated_faults_are_one_line(base):
+    for file in (base / "images").glob("*.txt"):
+        file.write_text("15 .5 .5 .1 .1\n16 .5 .5 .1 .1\n17 .5 .5 .1 .1")
+    with pytest.raises(dk.DarknetError, match="shapes1.txt:1: .*classes 15, 16, 17 in 18 boxes"):
+        load(base / "obj.data")
+    for file in (base / "images").glob("*.txt"):
+        file.write_text("0 50 50 10 10\n" * 5)
+    with pytest.raises(dk.DarknetError, match="pixels .and 29 more like it") as caught:
+        load(base / "obj.data")
+    assert len(caught.value.problems) == 1
+
+
+@given(st.lists(st.tuples(st.floats(0, 1), st.floats(0, 1)), min_size=3, max_size=9))
+def test_a_polygon_counts_as_its_box(tmp_path_factory, points):
+    path = tmp_path_factory.getbasetemp() / "polygon.txt"
+    path.write_text("2 " + " ".join(f"{x:f} {y:f}" for x, y in points))
+    low, high = np.min(points, 0), np.max(points, 0)
+    assert_close(read_labels(str(path)).rows, [[2, *(low + high) / 2, *(high - low)]], 1e-5)
 
 
 def test_label_paths():
@@ -148,11 +169,11 @@ def test_convert_writes_nothing_from_faulty_annotations(name, old, new, cause):
 def test_convert_splits_and_keeps_images_of_one_name_apart():
     for number in range(10):
         Path(f"in/{number}").mkdir(parents=True)
-        shutil.copy(SCENE, f"in/{number}/a.png")
+        cv2.imwrite(f"in/{number}/a.png", np.full((20, 20), number, np.uint8))
     Path("in/list.txt").write_text("".join(f"{n}/a.png 1,1,{n + 5},9,0\n" for n in range(10)))
     data = dk.convert("in/list.txt", "out").data
     train, valid = load(data, classes=1), load(data, "valid", 1)
-    assert (len(train), len(valid)) == (8, 2) and len({*train.rows[:, 3], *valid.rows[:, 3]}) == 10
+    assert len(valid) in (2, 3) and len({*train.rows[:, 3], *valid.rows[:, 3]}) == 10
 
 
 @needs_external
@@ -162,7 +183,7 @@ def test_real_voc_files_give_the_published_labels():
     assert result.images == len(list((folder / "voc-xml").glob("*.xml")))
     for path in Path("out/images").glob("*.txt"):
         assert_close(
-            read_labels(str(path), 3), read_labels(str(folder / "images" / path.name), 3), 3e-3
+            read_labels(str(path)).rows, read_labels(str(folder / "images" / path.name)).rows, 3e-3
         )
 
 
@@ -177,7 +198,7 @@ def test_box_lists_as_people_type_them():
     [
         ("JPEGImages/a b.jpg .1,.1,.5,.6,0", "not in pixels"),
         ("JPEGImages/a b.jpg 9,9,900,600,0", "not in pixels"),
-        ("JPEGImages/a b.jpg", "no boxes"),
+        ("JPEGImages/a b.jpg", "no label file"),
         ("Annotations/a b.jpg 1,1,9,9,0", "not found"),
     ],
 )

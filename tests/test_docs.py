@@ -37,7 +37,7 @@ def readers_files():
     write_video("clip.mp4")
     Path("VOC/Annotations").mkdir()
     for image in Path("images").glob("*.png"):
-        rows = np.array(read_labels(str(image.with_suffix(".txt")), 3))
+        rows = np.array(read_labels(str(image.with_suffix(".txt"))).rows)
         corners = to_corners(rows[:, 1:]) * (cv2.imread(str(image)).shape[1::-1] * 2)
         objects = [
             OBJECT.format("abc"[int(row[0])], *box) for row, box in zip(rows, corners, strict=True)

@@ -311,11 +311,9 @@ def test_files_beside_the_output_are_replaced_only_if_an_edit_left_them(base, mo
     assert "overwrite" in cli("partial", "tiny.cfg", "tiny.weights", "obj.data", 3, status=1).err
 
 
-def test_classes_in_another_order_are_noticed(base):
+def test_classes_in_another_order_meet_by_name(base):
     dk.edit(TINY[0], "new.cfg", weights=TINY[1], keep=["wedge", "block", "disc"], schedule=2)
-    with pytest.raises(dk.DarknetError, match="another order"):
-        dk.evaluate(base / "obj.data", dk.Detector("new.cfg", "new.weights", engine="torch"))
-    assert "another order" in str(dk.check("new.cfg", "new.weights", data=base / "obj.data"))
+    assert dk.evaluate(base / "obj.data", "new.cfg", "new.weights").map50 > 0.999
     assert dk.train(base / "obj.data", "new.cfg", "new.weights").final_score > 0.8
 
 

@@ -14,7 +14,7 @@ from support import EXTERNAL, TINY, needs_external
 import darknet_py as dk
 from darknet_py.datasets.labels import read_labels
 from darknet_py.evaluation.coco import evaluate_coco
-from darknet_py.evaluation.darknet import average_precision
+from darknet_py.evaluation.figures import average_precision
 
 
 def test_average_precision():
@@ -44,7 +44,7 @@ def test_counts_and_difficult_boxes(base):
 
 
 def test_a_dataset_of_other_classes_is_refused(base):
-    with pytest.raises(dk.DarknetError, match="obj.data:1: .*classes = 3, but the model has 5"):
+    with pytest.raises(dk.DarknetError, match="(?s)disc, block, wedge.*none of these.*--auto"):
         dk.evaluate(base / "obj.data", dk.Detector("shapes", engine="torch"))
 
 
@@ -70,7 +70,7 @@ def test_coco_figures(base, cli):
         coco["images"].append(
             {"id": number, "file_name": path.name, "width": width, "height": height}
         )
-        for label, x, y, w, h in read_labels(str(path.with_suffix(".txt")), 3):
+        for label, x, y, w, h in read_labels(str(path.with_suffix(".txt"))).rows:
             box = [(x - w / 2) * width, (y - h / 2) * height, w * width, h * height]
             ids = {
                 "id": len(coco["annotations"]) + 1,

@@ -67,7 +67,8 @@ def test_every_function_takes_every_form(form, here):
         found = detector(*model)(SCENE)
         assert_same_detections(found, expected)
         assert found.names == expected.names
-    assert dk.check(cfg, weights, names=NAMES, data="obj.data") == []
+    problems = dk.check(cfg, weights, names=NAMES, data="obj.data")
+    assert {(each.file.name, each.severity) for each in problems} == {("obj.data", "warning")}
     assert dk.evaluate("obj.data", cfg, weights).map50 > 0.9
     assert dk.train("obj.data", "edited.cfg", weights or cfg).final_score > 0.8
 

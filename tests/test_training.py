@@ -81,7 +81,7 @@ def test_a_run_learns_and_writes_its_files(base, cli):
     )
     cli("train", base / "obj.data", base / "tiny.cfg")
     run = Path("runs/tiny")
-    endings = ".cfg .names _best.weights _chart.png _events _final.weights _last.weights _log.csv _resume.pt"
+    endings = ".cfg .names _best.weights _chart.png _events _final.weights _last.weights _log.csv _report.html _resume.pt"
     assert sorted(os.listdir(run)) == [f"tiny{ending}" for ending in endings.split()]
     board = EventAccumulator(str(run / "tiny_events")).Reload()
     for term in ("box", "objectness", "class"):
@@ -135,7 +135,9 @@ EVERYTHING = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("optimizer", [{"adam": 0}, {"adam": 1, "ema_alpha": 0.9}])
+@pytest.mark.parametrize(
+    "optimizer", [{"adam": 0}, {"adam": 1, "ema_alpha": 0.9}, {"muon": 1, "aligned_slots": 8}]
+)
 def test_ctrl_c_saves_and_resuming_changes_nothing(base, optimizer):
     def press_ctrl_c(step):
         if step.iteration in (7, 23):
@@ -181,8 +183,9 @@ def test_resuming_can_extend_a_run_but_not_change_its_layers(base):
         train(base, out="a", resume=True)
 
 
-def test_two_processes_give_one_processs_weights(base):
-    changes = {0: {"batch": 4, "subdivisions": 2}, 2: {"stopbackward": 5}}
+@pytest.mark.parametrize("recipe", [{}, {"muon": 1, "aligned_slots": 8, "max_batches": 6}])
+def test_two_processes_give_one_processs_weights(base, recipe):
+    changes = {0: {"batch": 4, "subdivisions": 2} | recipe, 2: {"stopbackward": 5}}
     train(base, changes, TINY[1], out="one", precision="float32")
     launch = "-m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2 -m darknet_py"
     words = [
@@ -278,7 +281,7 @@ def test_grey_images_through_training_detection_and_export(base):
     result = train(base, {0: {"channels": 1, "mixup": 1, "exposure": 1.5, "blur": 1}})
     dk.export(result.cfg, result.final, out="grey.onnx")
     found, exported = (
-        dk.Detector(*model)(base / "scene.png", 0.05)
+        dk.Detector(*model)(base / "scene.png", 0.002)
         for model in [(result.cfg, result.final), ["grey.onnx"]]
     )
     assert len(found) and found.confidence[0] == pytest.approx(exported.confidence[0], abs=1e-4)
@@ -329,7 +332,7 @@ def test_a_classifier_trains_through_the_same_loop(cli, mixing):
     )
 
 
-@pytest.mark.parametrize("keys", [{"decay": 0}, {"adam": 1}, {"max_batches": 3}])
+@pytest.mark.parametrize("keys", [{"decay": 0}, {"adam": 1}, {"muon": 1}, {"max_batches": 3}])
 def test_resuming_with_other_settings(base, keys):
     def stop(step):
         if step.iteration == 5:

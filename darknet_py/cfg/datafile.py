@@ -1,11 +1,14 @@
 """`.data` and `.names` files."""
 
+import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import DarknetError, Problem, report
-from ..files import COMMENT, StrPath, folders_around, locate, read_lines, write_text
+from ..files import COMMENT, StrPath, read_lines, write_text
+from ..paths import start_of, tidy
+from .datayaml import DataYaml, is_yaml
 from .keys import nearest
 from .syntax import Line, line_parser
 
@@ -14,101 +17,100 @@ KEYS = [
     "classes", "train", "valid", "names", "labels", "backup", "results", "eval", "difficult",
     "top", "map", "test", "leaves", "saveweights", "savelast", "topk_data",
 ]  # fmt: skip
+ALIASES = {"val": "valid", "validation": "valid"}  # CVAT writes the name of the user's subset
 
 
 @dataclass(frozen=True)
 class DataFile:
+    """A fault in a key stops only the jobs that ask for that key."""
+
     path: Path
     lines: dict[str, Line]
+    mistyped: dict[str, Problem]  # by the key that was meant
 
     @classmethod
     def read(cls, path: StrPath) -> "DataFile":
-        lines: dict[str, Line] = {}
-        problems, near_misses = [], {}
+        file, warnings = cls(Path(path), {}, {}), []
         for number, text in read_lines(path, comment=COMMENT):
-            found = _parse_line(text)
-            key = found.key.strip().lower()
             if text.startswith("["):
                 hint = "the .data file comes first, then the cfg"
                 raise DarknetError(
-                    Problem(Path(path), number, "this is a cfg, not a .data file", hint)
+                    Problem(file.path, number, "this is a cfg, not a .data file", hint)
                 )
-            if "stray" in found:
-                problems.append(Problem(Path(path), number, f"expected key = value: {text[:60]}"))
-            elif key in lines:
-                message = f"{key} is set twice, and line {lines[key].number} counts"
-                problems.append(Problem(Path(path), number, message, severity="warning"))
-            elif key in KEYS:
-                if value := text[found.locn_start : found.locn_end].strip().strip("\"'"):
-                    lines[key] = Line(number, key=key, value=value)
-            elif meant := "valid" if key.startswith("val") else nearest(key, KEYS):
-                near_misses[meant] = Problem(
-                    Path(path), number, f"unknown key {key}", f"did you mean {meant}?"
-                )
-            elif key:
-                message = f"the key {key} is ignored"
-                problems.append(Problem(Path(path), number, message, severity="warning"))
-        for meant, problem in near_misses.items():  # beside the real key, one changes nothing
-            problems.append(replace(problem, severity="warning") if meant in lines else problem)
-        report(problems)
-        return cls(Path(path), lines)
+            if message := file._take(number, text):
+                warnings.append(Problem(file.path, number, message, severity="warning"))
+        report(warnings)
+        return file
+
+    def _take(self, number: int, text: str) -> str | None:
+        """Note one line, and return a warning if it draws one."""
+        found = _parse_line(text)
+        if "stray" in found:
+            message = f"expected key = value: {text[:60]}"
+            self.mistyped[re.split(r"\W", text)[0].lower()] = Problem(self.path, number, message)
+            return message
+        key = found.key.strip().lower()
+        key = ALIASES.get(key, key)
+        if key in self.lines:
+            return f"{key} is set twice, and line {self.lines[key].number} counts"
+        if key in KEYS:
+            if value := text[found.locn_start : found.locn_end].strip().strip("\"'"):
+                self.lines[key] = Line(number, key=key, value=value)
+            return None
+        if meant := "valid" if key.startswith("val") else nearest(key, KEYS):
+            hint = f"did you mean {meant}?"
+            self.mistyped[meant] = Problem(self.path, number, f"unknown key {key}", hint)
+        return f"the key {key} is ignored" if key else None
+
+    def has(self, key: str) -> bool:
+        """Raises if a line was meant to set the key, and does not."""
+        if key in self.mistyped and key not in self.lines:
+            raise DarknetError(self.mistyped[key])
+        return key in self.lines
 
     def text(self, key: str, default: str) -> str:
-        return self.lines[key].value.replace("\\", "/") if key in self.lines else default
+        return self.lines[key].value.replace("\\", "/") if self.has(key) else default
 
     def count(self, key: str) -> int | None:
-        if key not in self.lines:
+        if not self.has(key):
             return None
         value = self.lines[key].value
         if not value.isdecimal() or len(value) > 9:
-            raise self._error(key, f"{key} = {value} is not a whole number")
+            raise DarknetError(self.problem(key, f"{key} = {value} is not a whole number"))
         return int(value)
 
     def file(self, key: str) -> Path:
-        if key not in self.lines:
-            raise self._error(key, f"it has no '{key} =' line")
-        found = locate(self.lines[key].value, folders_around(self.path))
-        if found is None:
+        """The file or folder that a key names."""
+        if not self.has(key):
+            raise DarknetError(self.problem(key, f"it has no '{key} =' line"))
+        written = tidy(self.lines[key].value)
+        found = start_of([written], self.path).locate(written)
+        if not os.path.exists(found):
             hint = "looked beside this file, in the folders above it and in the working directory"
-            raise self._error(key, f"found no file {self.lines[key].value}", hint)
-        return found
+            raise DarknetError(self.problem(key, f"found no file {self.lines[key].value}", hint))
+        return Path(found)
 
     @property
     def names(self) -> Path | None:
-        key = next((key for key in ("names", "labels") if key in self.lines), None)
-        return self.file(key) if key else None
+        key = next((key for key in ("names", "labels") if key in self.lines), "names")
+        return self.file(key) if self.has(key) else None
 
-    @property
-    def validation_split(self) -> str:
-        return "valid" if "valid" in self.lines else "train"
-
-    def require_classes(self, classes: int) -> None:
-        if self.count("classes") not in (None, classes):
-            message = f"classes = {self.count('classes')}, but the model has {classes} classes"
-            hint = "`darknet-py edit CFG --names FILE` adapts a cfg to a dataset's classes"
-            raise self._error("classes", message, hint)
-
-    def class_names(self, own: list[str], *, spare: bool = False) -> list[str]:
-        """The dataset's names, or else the model's `own`, which must not be them reordered."""
-        self.require_classes(len(own))
-        names = read_names(self.names, len(own), spare=spare) if self.names else own
-        if names != own and sorted(names) == sorted(own):
-            hint = f"`darknet-py edit CFG --weights W --names {self.names}` reorders the model's"
-            raise self._error("names", "the model has these classes in another order", hint)
-        return names
-
-    def _error(self, key: str, message: str, hint: str = "") -> DarknetError:
-        line = self.lines[key].number if key in self.lines else None
-        return DarknetError(Problem(self.path, line, message, hint))
+    def problem(self, key: str, message: str, hint: str = "") -> Problem:
+        return Problem(
+            self.path, self.lines[key].number if key in self.lines else None, message, hint
+        )
 
 
 def read_names(path: StrPath, classes: int | None = None, *, spare: bool = False) -> list[str]:
-    """Class names, one per line: exactly `classes` of them, or with `spare` at least as many."""
-    lines = dict(read_lines(path))
+    """Class names: exactly `classes` of them, or with `spare` at least as many.
+
+    The file has one on each line, or is a data.yaml.
+    """
+    lines = dict(enumerate(DataYaml.read(path).names, 1) if is_yaml(path) else read_lines(path))
     names = list(lines.values())
     settings = any(re.match(r"(?i)(classes|names|labels|train|valid)\s*=", name) for name in names)
     in_one_line = classes != 1 and len(names) == 1 and "," in names[0]
-    if settings or in_one_line:
+    if (settings or in_one_line) and not is_yaml(path):
         message = "this is not a .names file, which has one class name on each line"
         raise DarknetError(Problem(Path(path), min(lines), message))
     if classes is None or len(names) == classes or (spare and len(names) > classes):

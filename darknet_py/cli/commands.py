@@ -83,7 +83,9 @@ def classify(args: Namespace) -> int:
 
 
 def evaluate(args: Namespace) -> None:
-    from ..evaluation.evaluate import evaluate
+    from ..datasets.dataset import Dataset
+    from ..evaluation.coco import evaluate_coco
+    from ..evaluation.evaluate import ReportPage, score
     from ..outputs import Outputs
     from ..predict import Detector, predictor_for
     from . import reports
@@ -94,12 +96,20 @@ def evaluate(args: Namespace) -> None:
     if args.json:
         inputs = [args.cfg, args.weights, args.data, args.coco, args.names]
         Outputs("results", inputs, args.overwrite).claim_report(args.json)
+    page = args.report and ReportPage(
+        args.report, args.overwrite, args.data, args.cfg, args.weights
+    )
     predictor = predictor_for(args.cfg, args.weights, **_engine_options(args))
     if args.coco and isinstance(predictor, Detector):
-        text, figures = reports.coco(args.data, predictor, args.coco)
+        result = evaluate_coco(args.data, predictor, args.coco, args.split)
+        text, figures = reports.of(result)
+        if page:
+            page.write(result.by_darknets_rules, predictor, result.warnings)
     else:
         refuse_unused("on a classifier", coco=args.coco)
-        text, figures = reports.of(evaluate(args.data, predictor, **protocol))
+        text, figures = reports.of(
+            score(Dataset.of(args.data), predictor, args.split, **protocol, page=page)
+        )
     print(text)
     if args.json:
         write_text(args.json, json.dumps(figures, indent=1, ensure_ascii=False) + "\n")
@@ -129,9 +139,12 @@ def summary(args: Namespace) -> None:
 
 
 def check(args: Namespace) -> None:
-    from ..checking import check
+    from ..checking import Checkup
 
-    problems = tuple(check(**_own_options(args)))
+    checkup = Checkup(**_own_options(args))
+    problems = tuple(checkup.problems)
+    if checkup.statistics:
+        print(checkup.statistics)
     if any(problem.severity != "warning" for problem in problems):
         raise DarknetError(*problems)
     if problems:
@@ -164,15 +177,19 @@ def train(args: Namespace) -> None:
         from ..training.preview import preview
 
         hardware = {key: options[key] != "auto" for key in ("device", "precision")}
-        refuse_unused("with --preview", resume=args.resume, old_cfg=args.old_cfg, **hardware)
+        refuse_unused(
+            "with --preview", resume=args.resume, old_cfg=args.old_cfg, serve=args.serve, **hardware
+        )
         out, seed = args.out or "runs/preview", args.seed or 0
-        print(*preview(args.data, args.cfg, out, seed=seed, overwrite=args.overwrite), sep="\n")
+        recipe = {key: options[key] for key in ("overwrite", "auto", "epochs")}
+        print(*preview(args.data, args.cfg, out, seed=seed, **recipe), sep="\n")
         return
     from ..training.train import train
 
     result = train(**options)
     if os.environ.get("RANK", "0") == "0":
         print(f"{result.final}: {result.final_score:.2%}\n{result.best}: {result.best_score:.2%}")
+        print(f"the report is {result.cfg.with_name(result.cfg.stem + '_report.html')}")
 
 
 def convert(args: Namespace) -> None:

@@ -10,6 +10,7 @@ from ..engines.table import ENGINES, PRECISIONS
 from . import commands
 
 MODEL = "CFG WEIGHTS, or one word: shapes, an official name such as yolov4-tiny, or an .onnx file"
+DATA = "a .data file, a data.yaml, or the folder that a labelling tool exported"
 OVERWRITE = "also replace files that darknet-py did not write, or that have changed since"
 EPILOG = "Darknet's own command lines work too: detector, classifier, partial and detect."
 
@@ -54,9 +55,11 @@ def _add_running(command: Callable[..., Callable[..., Any]]) -> None:
     _model_options(add)
 
     add = command("eval", commands.evaluate, "measure mAP, or a classifier's accuracy")
-    add("data", metavar="DATA", help="a .data file; its valid list is scored")
+    add("data", metavar="DATA", help=DATA)
     add("cfg", metavar="MODEL", help=MODEL)
     add("weights", nargs="?", metavar="WEIGHTS")
+    add("--report", metavar="DIR", help="write DIR/index.html, which shows why the model fails")
+    add("--split", choices=["valid", "test", "train", "all"], help="the images to score (valid)")
     add("--coco", metavar="INSTANCES", help="give COCO's figures, against this annotation file")
     add("--json", metavar="F", help="write the figures as JSON too")
     add("--iou", type=fraction, metavar="T", help="overlap that makes a hit (0.5)")
@@ -81,7 +84,7 @@ def _add_editing(command: Callable[..., Callable[..., Any]]) -> None:
     add("cfg", metavar="CFG")
 
     add = command("check", commands.check, "list every problem, each with its line and fix")
-    add("cfg", metavar="CFG")
+    add("cfg", metavar="CFG|DATA", help="a cfg; or a dataset alone, which gets its statistics")
     add("weights", nargs="?", metavar="WEIGHTS")
     add("--names", metavar="F")
     add("--data", metavar="DATA", help="also check this dataset, and all that training needs")
@@ -139,24 +142,27 @@ def _add_editing(command: Callable[..., Callable[..., Any]]) -> None:
 
 def _add_training(command: Callable[..., Callable[..., Any]]) -> None:
     add = command("train", commands.train, "train a detector or a classifier")
-    add("data", metavar="DATA")
+    add("data", metavar="DATA", help=DATA)
     add("cfg", metavar="CFG")
     add("weights", nargs="?", metavar="WEIGHTS", help="whole weights or a backbone to start from")
+    add("--auto", action="store_true", help="fit classes, anchors and a fast recipe to the data")
+    add("--epochs", type=natural, metavar="N", help="with --auto: passes over the images")
     add("--out", metavar="DIR", help="by default, a new folder under runs/")
     add("--resume", action="store_true", help="continue the run in --out, or the latest")
     add("--seed", type=natural, metavar="N")
     add("--old-cfg", metavar="CFG", help="the cfg that WEIGHTS belong to, if it was edited since")
     add("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
     add("--precision", default="auto", choices=["auto", "float32", "bfloat16"])
+    add("--serve", metavar="[ADDRESS:]PORT", help="serve the run's page, by default on loopback")
     add("--preview", action="store_true", help="only draw the first augmented batches")
 
-    add = command("convert", commands.convert, "turn VOC, COCO or box lists into Darknet's layout")
-    add("source", metavar="SOURCE", help="a folder of VOC XML, a COCO .json, or a list of boxes")
+    add = command("convert", commands.convert, "write any dataset out in Darknet's layout")
+    add("source", metavar="SOURCE", help=f"{DATA}; or an annotation file")
     add("-o", "--out", required=True, metavar="DIR")
     add("--images", metavar="DIR", help="where the images are, if not near the annotations")
     add("--names", metavar="F", help="the classes, in the order wanted")
-    add("--valid", type=fraction, default=0.2, metavar="SHARE", help="held out to validate (0.2)")
-    add("--seed", type=natural, default=0, metavar="N")
+    add("--valid", type=fraction, metavar="SHARE", help="held out, if it has no split (0.2)")
+    add("--seed", type=natural, metavar="N")
 
 
 def natural(text: str) -> int:

@@ -10,8 +10,7 @@ from ..cfg.sections.heads import Anchor
 from ..errors import DarknetError
 from ..vision.boxes import Floats, shape_iou
 from ..vision.geometry import Placement, Size
-from ..vision.headers import image_size
-from .dataset import Dataset
+from .split import Split
 
 MOST_BOXES = 20_000  # a sample this large settles the anchors to a pixel
 RESTARTS, ROUNDS = 8, 100
@@ -30,12 +29,12 @@ class Coverage(NamedTuple):
         return f"mean IoU {self.mean_iou:.1%}, best possible recall {self.recall:.1%}"
 
 
-def box_sizes(dataset: Dataset, canvas: Size, letterbox: bool) -> Floats:
+def box_sizes(split: Split, canvas: Size, letterbox: bool) -> Floats:
     """Width and height of every box, in pixels of the network's input."""
     if not letterbox:
-        return dataset.rows[:, 3:] * np.array(canvas, float)
-    inner = [Placement.of(image_size(image), canvas, "letterbox").inner for image in dataset.images]
-    return dataset.rows[:, 3:] * np.repeat(np.array(inner, float), np.diff(dataset.starts), 0)
+        return split.rows[:, 3:] * np.array(canvas, float)
+    inner = [Placement.of((w, h), canvas, "letterbox").inner for w, h in split.sizes.tolist()]
+    return split.rows[:, 3:] * np.repeat(np.array(inner, float), np.diff(split.starts), 0)
 
 
 def cluster(sizes: Floats, count: int, seed: int = 0) -> Floats:

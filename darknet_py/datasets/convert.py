@@ -1,26 +1,25 @@
-"""Builds a dataset in Darknet's layout from other tools' annotations. The source is only read."""
+"""Writes any dataset out in Darknet's layout. The source is only read."""
 
 import shutil
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 from tqdm import tqdm
 
 from ..cfg.datafile import write_names
-from ..errors import DarknetError, Problem, report
+from ..errors import DarknetError, refuse_unused
 from ..files import StrPath, UniqueStems, write_text
-from ..models.names import Classes, Names
+from ..models.names import Names
 from ..outputs import Outputs, Writer
-from ..vision.boxes import to_centres
-from ..vision.headers import image_size
-from .finder import ImageFinder
-from .formats import Annotated, coco_images, read_box_list, read_voc
+from .dataset import HELD_OUT, SPLITS, Dataset
 from .labels import write_labels
 
 
 class Converted(NamedTuple):
+    """The new .data file, and what it holds."""
+
     data: Path
     images: int
     boxes: int
@@ -33,104 +32,54 @@ def convert(
     *,
     images: StrPath | None = None,
     names: Names = None,
-    valid: float = 0.2,
-    seed: int = 0,
+    valid: float | None = None,
+    seed: int | None = None,
     overwrite: bool = False,
 ) -> Converted:
-    """`source` is a folder of VOC XML, a COCO .json or a list. `valid` is the share held out.
+    """Copy the images of any dataset to `out`, with Darknet's labels, lists and .data file.
+
+    A split that the source has is kept. Otherwise about the share `valid` (0.2) is held out.
 
     >>> convert("VOC/Annotations", "dataset", names=["cat", "dog"]).data
     """
-    source, out = Path(source), Path(out)
-    if not 0 <= valid <= 1:
+    if valid is not None and not 0 <= valid <= 1:
         raise DarknetError(f"the share of validation images must be 0 to 1, not {valid}")
-    problems: list[Problem] = []
-    entries, found_names = _read(source, problems)
-    class_names = Classes.given(names, None).labels if names else found_names
-    finder = ImageFinder(source, Path(images) if images else None)
-    labelled: dict[Path, list[list[float]]] = {}
-    for entry in tqdm(entries, "checking", leave=False, unit="image", disable=None):
-        try:
-            image = finder.find(entry)
-            if image in labelled and entry.line is None:  # a list may give each box a line
-                raise DarknetError(Problem(entry.file, None, f"{image} is annotated twice"))
-            labelled.setdefault(image, []).extend(_rows(entry, image, class_names, problems))
-        except DarknetError as error:
-            problems += error.problems
-    if not any(labelled.values()) and all(each.severity == "warning" for each in problems):
-        hint = "a list of images with .txt labels is in Darknet's layout already"
-        problems.append(Problem(source, None, "found no boxes in it", hint))
-    report(problems)
+    dataset, out = Dataset.of(source, images), Path(out)
+    if dataset.layout.has("valid") or dataset.layout.has("test"):
+        refuse_unused("on a dataset that has its own split", valid=valid, seed=seed)
+    dataset = replace(dataset, share=HELD_OUT if valid is None else valid, seed=seed or 0)
+    dataset, classes = dataset.with_names(names)
 
     files: dict[Path, Writer] = {}
-    listed, stems = [], UniqueStems()
-    for image, rows in labelled.items():
-        stem = stems.take(image.stem)
-        listed.append(f"images/{stem}{image.suffix}")
-        files[out / f"images/{stem}.txt"] = partial(write_labels, rows=rows)
-        files[out / listed[-1]] = partial(shutil.copyfile, image)
-    held = set(
-        np.random.default_rng(seed).permutation(len(listed))[: round(valid * len(listed))].tolist()
-    )
-    keys = [f"classes = {len(class_names)}", "names = obj.names", "backup = backup"]
-    for split in ("train", "valid"):
-        if lines := [
-            f"{name}\n" for n, name in enumerate(listed) if (n in held) == (split == "valid")
-        ]:
-            files[out / f"{split}.txt"] = partial(write_text, text="".join(lines))
-            keys.append(f"{split} = {split}.txt")
-    files[out / "obj.names"] = partial(write_names, names=class_names)
-    files[out / "obj.data"] = partial(write_text, text="".join(f"{key}\n" for key in keys))
-    outputs = Outputs("dataset", [source, *labelled], overwrite)
+    keys = [f"classes = {classes.total}", "names = obj.names", "backup = backup"]
+    keys += [] if dataset.layout.has_boxes else ["labels = obj.names"]
+    stems, sources, boxes = UniqueStems(), [], 0
+    for name in filter(dataset.has, SPLITS):
+        if not dataset.images(name):
+            continue
+        split, listed = dataset.load(name, dataset.layout.has_boxes, classes.total), []
+        for index, image in enumerate(map(Path, split.images)):
+            stem, rows = stems.take(image.stem), split.labels(index)
+            if dataset.layout.has_boxes:
+                files[out / f"images/{stem}.txt"] = partial(write_labels, rows=rows.tolist())
+                listed.append(f"images/{stem}{image.suffix}")
+            else:
+                listed.append(f"images/{classes.labels[int(rows[0, 0])]}/{stem}{image.suffix}")
+            files[out / listed[-1]] = partial(shutil.copyfile, image)
+        files[out / f"{name}.txt"] = partial(write_text, text=_lines(listed))
+        keys.append(f"{name} = {name}.txt")
+        sources += split.images
+        boxes += len(split.rows)
+    files[out / "obj.names"] = partial(write_names, names=classes.labels)
+    files[out / "obj.data"] = partial(write_text, text=_lines(keys))
+
+    outputs = Outputs("dataset", [source, dataset.path, *sources], overwrite)
     outputs.claim(*files)
-    for path, write in files.items():
+    for path, write in tqdm(files.items(), "writing", leave=False, unit="file", disable=None):
         with outputs.writing(path) as draft:
             write(draft)
-    return Converted(out / "obj.data", len(listed), sum(map(len, labelled.values())), class_names)
+    return Converted(out / "obj.data", len(sources), boxes, classes.labels)
 
 
-def _read(source: Path, problems: list[Problem]) -> tuple[list[Annotated], list[str]]:
-    if source.suffix.lower() == ".json":
-        return coco_images(source)
-    if source.is_dir() or source.suffix.lower() == ".xml":
-        entries = []
-        for file in sorted(source.rglob("[!.]*.[xX][mM][lL]")) if source.is_dir() else [source]:
-            try:
-                entries.append(read_voc(file))
-            except DarknetError as error:
-                problems += error.problems
-        return entries, sorted({box.label for entry in entries for box in entry.boxes})
-    entries = list(read_box_list(source))
-    labels = {box.label for entry in entries for box in entry.boxes}
-    if labels and all(label.isdecimal() and len(label) < 7 for label in labels):
-        return entries, [str(number) for number in range(max(map(int, labels)) + 1)]
-    return entries, sorted(labels)
-
-
-def _rows(
-    entry: Annotated, image: Path, names: list[str], problems: list[Problem]
-) -> list[list[float]]:
-    size = image_size(image)
-    if entry.size and entry.size != size:
-        message = "it was labelled at {}x{}, but {} is {}x{}".format(*entry.size, image, *size)
-        hint = "the image was resized since, or its EXIF rotation was ignored when labelling"
-        raise DarknetError(Problem(entry.file, entry.line, message, hint))
-    rows = []
-    for label, corners, _ in (box for box in entry.boxes if not box.crowd):
-        if label not in names and not (label.isdecimal() and float(label) < len(names)):
-            raise DarknetError(
-                Problem(entry.file, entry.line, f"the class {label!r} is not in the names")
-            )
-        shares = np.array([corners]) / (size * 2)
-        if 0 < max(corners) <= 1 or not (np.abs(shares - 0.5) <= 1).all():
-            message = (
-                f"the box {corners} is not in pixels of {image.name}, which is {size[0]}x{size[1]}"
-            )
-            raise DarknetError(Problem(entry.file, entry.line, message))
-        box = to_centres(shares.clip(0, 1))[0]
-        if box[2:].min() > 1e-6:
-            rows.append([names.index(label) if label in names else int(label), *box])
-        else:
-            message = f"left out a {label} box of {image.name} that has no area inside the image"
-            problems.append(Problem(entry.file, entry.line, message, severity="warning"))
-    return rows
+def _lines(texts: list[str]) -> str:
+    return "".join(f"{text}\n" for text in texts)

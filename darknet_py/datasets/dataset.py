@@ -1,136 +1,227 @@
-"""The images of one list with their labels, all read and checked."""
+"""`Dataset`: the one place where what a user names as DATA becomes images, labels and classes."""
 
-import hashlib
-import os
-import re
-from array import array
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import chain
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..cfg.datafile import DataFile, read_names
-from ..cfg.graph import Graph
-from ..errors import DarknetError, Problem, log, report
-from ..vision.boxes import Floats, to_centres, to_corners
-from ..vision.headers import image_size
-from ..vision.lists import read_image_list
-from .labels import Row, read_image_labels
+from ..errors import DarknetError, Problem, UsageError, log, report
+from ..files import StrPath
+from ..models.model import Model
+from ..models.names import Classes, Names, former_classes
+from .copies import copies_among, held_out
+from .layouts.base import Layout, classes_named
+from .layouts.recognise import recognise
+from .split import Split
+
+SPLITS = "train", "valid", "test"
+HELD_OUT = 0.2
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Rows are class, centre x, centre y, width and height. A classifier's image has one row."""
+    """Its splits are train, valid and test. Each file is read when a job first needs it.
 
-    images: list[str]
-    rows: Floats  # of all images, in one array so that a long list stays small
-    starts: NDArray[np.intp]
+    >>> Dataset.of("my-export").load("valid").rows
+    """
 
-    def __len__(self) -> int:
-        return len(self.images)
+    given: Path  # as the user named it
+    layout: Layout
+    share: float  # held out to validate, if the layout has only training images
+    seed: int = 0
+    ignored: frozenset[str] = frozenset()  # splits
+    _images: dict[str, list[str]] = field(default_factory=dict, init=False, repr=False)
 
-    def fingerprint(self) -> str:
-        """It changes with the images or the labels, and not when their folder is moved."""
-        digest = hashlib.sha256(self.rows.tobytes() + self.starts.tobytes())
-        for image in self.images:
-            digest.update(os.fsencode(f"{os.path.basename(image)} {os.path.getsize(image)}"))
-        return digest.hexdigest()
-
-    def labels(self, index: int) -> Floats:
-        return self.rows[self.starts[index] : self.starts[index + 1]]
-
-
-def load_for(graph: Graph, data: DataFile, split: str) -> Dataset:
-    """A list as training needs it: for this network, and with every image's header read."""
-    if graph.detects:
-        return load_boxes(data, split, graph.classes, open_images=True)
-    return load_classes(data, split, graph.classes)
-
-
-def load_boxes(data: DataFile, split: str, classes: int, *, open_images: bool = False) -> Dataset:
-    data.require_classes(classes)
-
-    def labels(image: str) -> list[Row]:
-        if open_images:
-            image_size(image)
-        return read_image_labels(image, classes)
-
-    dataset = _load(data, split, labels)
-    # labelImg leaves the order that it numbered the classes in beside the labels.
-    labelled_as = Path(dataset.images[0]).with_name("classes.txt")
-    if labelled_as.is_file() and data.names:
-        used, named = read_names(labelled_as), read_names(data.names)
-        if used != named and sorted(used) == sorted(named):
-            message = f"the labels were numbered in this order, and {data.names} has another"
-            raise DarknetError(Problem(labelled_as, None, message, "make the two files equal"))
-    corners = to_corners(dataset.rows[:, 1:])
-    outside = np.abs(corners - corners.clip(0, 1)).max(1, initial=0)
-    dataset.rows[outside > 0, 1:] = to_centres(corners[outside > 0].clip(0, 1))
-    if clipped := np.count_nonzero(outside > 1e-3):
-        log.warning(
-            "%s: %d boxes reach past their image and were clipped", data.file(split), clipped
+    @classmethod
+    def of(cls, data: "AnyData", images: StrPath | None = None) -> "Dataset":
+        """`data` is a .data file, a data.yaml, an export's folder or its annotation file."""
+        if isinstance(data, Dataset):
+            return data
+        layout = recognise(data, Path(images) if images else None)
+        # Darknet trains on the whole list that a .data file names.
+        return cls(
+            Path(data), layout, 0 if layout.is_darknets and not Path(data).is_dir() else HELD_OUT
         )
-    return dataset
 
+    @property
+    def path(self) -> Path:
+        """The file that describes it, or else its folder."""
+        return self.layout.path
 
-def load_classes(data: DataFile, split: str, classes: int) -> Dataset:
-    """As in Darknet, an image's class is the name that stands in its path."""
-    data.require_classes(classes)
-    key = "names" if "labels" not in data.lines else "labels"  # with both, `names` is for display
-    names = read_names(data.file(key), classes, spare=True)
-    numbers = {name: number for number, name in enumerate(names)}
-    any_name = re.compile("|".join(map(re.escape, sorted(names, key=len, reverse=True))))
+    @property
+    def classes(self) -> Classes | None:
+        """None if it does not say. The names are None if it only has numbers for them."""
+        return self.layout.classes
 
-    def label(image: str) -> list[Row]:
-        path = Path(image)
-        guesses = chain([{path.parent.name} & numbers.keys()], map(named, reversed(path.parts)))
-        found = next(filter(None, guesses), set())
-        if len(found) != 1:
-            message = f"its path holds {' and '.join(sorted(found)) or 'no class name'}"
+    def has(self, split: str) -> bool:
+        """Whether it comes with this split, or we can make it."""
+        if split == "valid" and self._held_out:
+            return True
+        return split not in self.ignored and self.layout.has(split)
+
+    def to_score(self, split: str | None = None) -> tuple[str, list[Problem]]:
+        """`split`, or by default valid or what stands in for it; and why its score may mislead."""
+        if split not in (None, *SPLITS, "all"):
+            raise UsageError(f"there is no split {split!r}: use {', '.join(SPLITS)} or all")
+        chosen = split or next(filter(self.has, ("valid", "test")), "train")
+        messages = []
+        if not split and chosen != "valid":
+            called = "training" if chosen == "train" else chosen
+            messages.append(f"there is no valid list, so scores are on the {called} images")
+        if chosen == "all" and self.has("train"):
+            messages.append("the scores cover the training images too")
+        warnings = [Problem(self.path, None, each, severity="warning") for each in messages]
+        return chosen, warnings + (self._leaks(chosen) if chosen in ("valid", "test") else [])
+
+    def images(self, split: str) -> list[str]:
+        """The paths of a split's images, or with "all" of every split's."""
+        if split == "all":
+            splits = filter(self.has, SPLITS)
+            return list(dict.fromkeys(image for each in splits for image in self.images(each)))
+        if split in ("train", "valid") and (held := self._held_out):
+            return [each for each in self._listed("train") if (each in held) == (split == "valid")]
+        return self._listed(split)
+
+    def read(self, split: str, detects: bool = True, total: int | None = None) -> Split:
+        """A split's boxes or, unless a model `detects`, each image's class.
+
+        The classes must lie below `total`. Warnings are left to the caller, in the result.
+        """
+        labels_of = self.layout.labels if detects else self.layout.class_labels
+        found = Split.read(self.images(split), labels_of)
+        if total is not None:
+            found.require_classes(total)
+        return found
+
+    def load(self, split: str, detects: bool = True, total: int | None = None) -> Split:
+        """As `read`, with the warnings logged."""
+        found = self.read(split, detects, total)
+        report(found.warnings)
+        return found
+
+    def require_boxes(self, split: Split) -> None:
+        """There is nothing to learn from background alone."""
+        if not len(split.rows):
+            raise DarknetError(Problem(self.path, None, "all its label files are empty"))
+
+    def count_classes(self) -> Classes:
+        """`classes` or, if it does not say, as many as its labels use."""
+        return self.classes or Classes(int(self.read("all").rows[:, 0].max(initial=0)) + 1)
+
+    def _leaks(self, split: str) -> list[Problem]:
+        """A warning, if this split's images are trained on. A faulty train list stops nothing."""
+        copies = []
+        with suppress(DarknetError):
+            if self.has("train") and not self._held_out:
+                copies = copies_among(self.images(split), self.images("train"))
+        if not copies:
+            return []
+        message = (
+            f"{len(copies):,} of the {len(self.images(split)):,} images that are scored are also "
+            f"training images, such as {copies[0]}"
+        )
+        return [Problem(self.path, None, message, "the score will be too high", "warning")]
+
+    def in_order_of(self, model: Classes) -> "Dataset":
+        """Labels that carry names take the model's numbers, if it has a class for each."""
+        return replace(self, layout=self.layout.renumbered(model.names)) if model.names else self
+
+    def with_names(self, names: Names) -> tuple["Dataset", Classes]:
+        """Itself in the order of the `names` that a user gave, if any, and its classes then."""
+        if names is None:
+            return self, self.count_classes()
+        wanted = Classes.given(names, None)
+        dataset = self.in_order_of(wanted)
+        own = dataset.classes
+        if own and own.names not in (None, wanted.names):
+            missing = [name for name in own.labels if name not in wanted.labels]
+            message = "its labels are numbered by its own names, which differ from those given"
+            if missing and dataset.layout.carries_names:
+                message = f"the class {missing[0]!r} is not in the names"
+            raise DarknetError(Problem(self.path, None, message))
+        return dataset, wanted
+
+    def fitted_to(self, model: Model) -> "Dataset":
+        """`in_order_of` the names that were given, or lie beside the model with its stem."""
+        if self.layout.carries_names:
+            with suppress(DarknetError):  # they may be those of weights for other classes
+                return self.in_order_of(model.own_classes)
+        return self
+
+    def classes_for(self, total: int, spare: bool = False) -> Classes:
+        """Its classes, which must be the `total` of a cfg; with `spare` there may be more names."""
+        return self.layout.classes_for(total, spare)
+
+    def meet(self, model_names: list[str], detects: bool = True) -> "Meeting":
+        """How a model's classes meet its own: by name, or else by their places."""
+        model = classes_named(model_names)
+        own = self.layout.classes_or_none(model.total, not detects)
+        if not (own and own.names and model.names):
+            dataset = self.in_order_of(model._replace(names=model_names))
+            own = dataset.classes_for(model.total, not detects)
+            if dataset.layout.carries_names and own.names and not model.names:
+                log.warning(
+                    "the model has no names, so its classes are taken as %s", _some(own.names)
+                )
+            return Meeting(dataset, own.names or model_names, np.arange(model.total), detects)
+        theirs = np.array(former_classes(model, own, renamed=True))
+        if theirs.max() < 0:
+            message = f"it has {_some(own.names)}, and the model has none of these classes"
             raise DarknetError(
-                Problem(image, None, message, "put it in a folder named as its class")
+                Problem(self.path, None, message, "`train --auto` teaches them to it")
             )
-        return [(numbers[found.pop()], 0.5, 0.5, 1, 1)]
+        self._announce(own.names, model.names, theirs.tolist())
+        numbers = np.full(model.total, -1)
+        numbers[theirs[theirs >= 0]] = np.flatnonzero(theirs >= 0)
+        return Meeting(self, own.names, numbers, detects)
 
-    def named(part: str) -> set[str]:
-        return set(any_name.findall(part))
+    def _announce(self, own: list[str], model: list[str], theirs: list[int]) -> None:
+        pairs = [
+            (name, model[number]) for name, number in zip(own, theirs, strict=True) if number >= 0
+        ]
+        if renamed := [f"{b} as {a}" for a, b in pairs if a.casefold() != b.casefold()]:
+            log.warning("going by their places, scoring the model's %s", _some(renamed))
+        if unknown := [name for name, number in zip(own, theirs, strict=True) if number < 0]:
+            log.warning("the model has no class %s, and scores 0 there", _some(unknown))
+        elif theirs != list(range(len(model))):
+            log.info("the classes of %s meet the model's by name", self.path)
 
-    return _load(data, split, label)
+    def _listed(self, split: str) -> list[str]:
+        if split not in self._images:
+            self._images[split] = self.layout.images(split)
+        return self._images[split]
+
+    @cached_property
+    def _held_out(self) -> set[str]:
+        if not self.share or any(self.layout.has(s) for s in {"valid", "test"} - self.ignored):
+            return set()
+        images = self._listed("train")
+        held = held_out(images, self.share, self.seed)
+        message = "%s has no validation images, so %d of its %d are held out, the same each time"
+        if held:
+            log.warning(message, self.path, len(held), len(images))
+        return held
 
 
-def image_list(data: DataFile, split: str) -> list[str]:
-    problems: list[Problem] = []
-    images = list(_listed(data, split, problems))
-    report(problems)
-    return images
+AnyData = StrPath | Dataset
 
 
-def _listed(data: DataFile, split: str, problems: list[Problem]) -> Iterator[str]:
-    listing, entry = data.file(split), None
-    for entry in read_image_list(listing, data.path):
-        if entry.found:
-            yield entry.path
-        else:
-            hint = "" if problems else "a path relative to the list works on any machine"
-            problems.append(
-                Problem(listing, entry.line, f"the image {entry.path} was not found", hint)
-            )
-    if entry is None:
-        problems.append(Problem(listing, None, "this list names no images"))
+class Meeting(NamedTuple):
+    """A dataset as one model is scored on it."""
+
+    dataset: Dataset
+    names: list[str]  # of the classes that are scored
+    numbers: NDArray[np.intp]  # for each of the model's classes, its place in `names`, or -1
+    detects: bool
+
+    def load(self, split: str) -> Split:
+        """Its classes are places in `names`."""
+        return self.dataset.load(split, self.detects, len(self.names))
 
 
-def _load(data: DataFile, split: str, labels: Callable[[str], list[Row]]) -> Dataset:
-    images, values, starts = [], array("f"), [0]
-    problems: list[Problem] = []
-    for image in _listed(data, split, problems):
-        try:
-            values.extend(chain.from_iterable(labels(image)))
-        except DarknetError as error:
-            problems += error.problems
-        images.append(image)
-        starts.append(len(values) // 5)
-    report(problems)
-    return Dataset(images, np.array(values, np.float32).reshape(-1, 5), np.array(starts))
+def _some(words: list[str]) -> str:
+    return ", ".join(words[:8]) + (", ..." if len(words) > 8 else "")

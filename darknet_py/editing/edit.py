@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from ..cfg import edit as edits
-from ..cfg.datafile import DataFile, write_names
+from ..cfg.datafile import write_names
 from ..cfg.edit.settings import usual_iterations
 from ..cfg.graph import Graph
 from ..cfg.resolve import resolve
-from ..datasets.dataset import image_list
+from ..datasets.dataset import Dataset
 from ..errors import DarknetError, Problem, refuse_unused
 from ..files import StrPath
 from ..models import zoo
@@ -44,7 +44,7 @@ def edit(
 ) -> str:
     """Write the edited cfg to `out`, and its weights and names beside it. Returns a report.
 
-    `fit_anchors` is a .data file. `schedule` is a .data file or a number of iterations.
+    `fit_anchors` is a dataset. `schedule` is a dataset or a number of iterations.
 
     >>> print(edit("my.cfg", "pets.cfg", weights="my.weights", keep=["cat", "dog"], add_head=4))
     """
@@ -85,7 +85,7 @@ def edit(
     if isinstance(schedule, int):
         new = edits.with_schedule(new, schedule)
     elif schedule:
-        images = len(image_list(DataFile.read(schedule), "train"))
+        images = len(Dataset.of(schedule).images("train"))
         new = edits.with_schedule(new, usual_iterations(new_classes.total, images))
     if fit_anchors:
         new, fitted, draw = with_fitted_anchors(new, fit_anchors, seed or 0)

@@ -1,21 +1,28 @@
 """COCO's twelve figures, from a library evaluator, and detections in COCO's layout."""
 
+import os
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..cfg.datafile import DataFile
-from ..datasets.dataset import image_list
-from ..datasets.formats import read_coco
-from ..errors import DarknetError, Problem
+from ..datasets.dataset import AnyData, Dataset
+from ..datasets.labels import Labels
+from ..datasets.layouts.formats import coco_classes, load_json, require_coco
+from ..datasets.split import Split, for_each
+from ..errors import DarknetError, Problem, report
 from ..extras import import_extra
 from ..files import StrPath
+from ..paths import tidy
 from ..predict import Detector
 from ..vision.detections import Detections
-from .darknet import detect_all
+from ..vision.headers import image_size
+from .detecting import detect_all, renumbered
+from .figures import Evaluation
+from .matches import Matches
 
 # What Darknet's `detector valid` uses, from which the published COCO figures come.
 THRESHOLD, NMS = 0.001, 0.6
@@ -33,6 +40,8 @@ class CocoEvaluation:
     images: int
     truths: int
     results: list[dict[str, Any]]
+    by_darknets_rules: Evaluation  # of the same detections, for thresholds and the report
+    warnings: list[Problem]
 
 
 def coco_records(
@@ -49,34 +58,40 @@ def coco_records(
         }
 
 
-def evaluate_coco(data: StrPath, detector: Detector, instances: StrPath) -> CocoEvaluation:
-    """Score the `valid` list against a COCO annotation file."""
-    library, truth, file = (
-        import_extra("faster_coco_eval"),
-        read_coco(Path(instances)),
-        DataFile.read(data),
-    )
-    names = file.class_names(detector.names)
-    categories = _category_ids(truth["categories"], names, Path(instances))
-    ids = {PurePosixPath(image["file_name"]).name: image["id"] for image in truth["images"]}
-    images = image_list(file, file.validation_split)
-    if unknown := [image for image in images if Path(image).name not in ids]:
-        raise DarknetError(
-            *(Problem(Path(instances), None, f"it does not list {each}") for each in unknown)
-        )
-
+def evaluate_coco(
+    data: AnyData, detector: Detector, instances: StrPath, split: str | None = None
+) -> CocoEvaluation:
+    """Score a dataset's validation images against a COCO annotation file."""
+    library, path = import_extra("faster_coco_eval"), Path(instances)
+    truth, dataset = require_coco(load_json(path), path), Dataset.of(data)
+    meeting = dataset.meet(detector.names)
+    categories = _category_ids(coco_classes(truth), meeting.names, path)
+    name, warnings = dataset.to_score(split)
+    report(warnings)
+    images = dataset.images(name)
+    ids = _image_ids(truth["images"], images, path)
     results: list[dict[str, Any]] = []
-    for image, found in zip(images, detect_all(images, detector, THRESHOLD, NMS), strict=True):
-        order = np.argsort(found.class_id, kind="stable")
-        rank = np.arange(len(order)) - np.searchsorted(found.class_id[order], found.class_id[order])
-        results += coco_records(
-            found[order[rank < MOST_PER_CLASS]], ids[Path(image).name], categories
-        )
-    scored = {ids[Path(image).name] for image in images}
+
+    def recorded() -> Iterator[Detections]:
+        for image_id, each in zip(ids, detect_all(images, detector, THRESHOLD, NMS), strict=True):
+            found = renumbered(each, meeting)
+            order = np.argsort(found.class_id, kind="stable")
+            rank = np.arange(len(order)) - np.searchsorted(
+                found.class_id[order], found.class_id[order]
+            )
+            found = found[np.sort(order[rank < MOST_PER_CLASS])]
+            results.extend(coco_records(found, image_id, categories))
+            yield found
+
+    labelled = _split_of(truth, dict(zip(images, ids, strict=True)), categories, path)
+    matches = Matches.of(labelled, recorded(), meeting.names)
+    scored = set(ids)
     truths = sum(a["image_id"] in scored and not a.get("iscrowd") for a in truth["annotations"])
     figures = [0.0] * len(FIGURES)
     if results:
-        for annotation in truth["annotations"]:
+        # The evaluator takes the id 0 for "not matched", and needs the ids to differ.
+        for number, annotation in enumerate(truth["annotations"], 1):
+            annotation["id"] = number
             annotation.setdefault("area", annotation["bbox"][2] * annotation["bbox"][3])
         coco = library.COCO(truth)
         evaluator = library.COCOeval_faster(
@@ -85,7 +100,70 @@ def evaluate_coco(data: StrPath, detector: Detector, instances: StrPath) -> Coco
         evaluator.params.imgIds = sorted(scored)
         evaluator.run()
         figures = [float(each) for each in evaluator.stats[: len(FIGURES)]]
-    return CocoEvaluation(dict(zip(FIGURES, figures, strict=True)), len(images), truths, results)
+    return CocoEvaluation(
+        dict(zip(FIGURES, figures, strict=True)),
+        len(images),
+        truths,
+        results,
+        Evaluation(matches),
+        warnings,
+    )
+
+
+def _split_of(
+    truth: dict[str, Any], ids: dict[str, Any], categories: list[int], path: Path
+) -> Split:
+    """The annotations of the images that have these ids, without crowds."""
+    numbers, by_image = {each: n for n, each in enumerate(categories)}, defaultdict(list)
+    for each in truth["annotations"]:
+        if each["category_id"] in numbers and not each.get("iscrowd"):
+            by_image[each["image_id"]].append((numbers[each["category_id"]], *each["bbox"]))
+
+    def labels(image: str) -> Labels:
+        across, down = image_size(image)
+        rows = [
+            (
+                label,
+                (x + width / 2) / across,
+                (y + height / 2) / down,
+                width / across,
+                height / down,
+            )
+            for label, x, y, width, height in by_image[ids[image]]
+        ]
+        return Labels(rows, str(path), [0] * len(rows))
+
+    return Split.read(list(ids), labels)
+
+
+def _image_ids(listed: list[dict[str, Any]], images: list[str], path: Path) -> list[Any]:
+    """Each image is the listed one whose path ends most like its own."""
+    by_name = defaultdict(list)
+    for entry in listed:
+        parts = tidy(str(entry["file_name"])).split("/")[::-1]
+        by_name[parts[0]].append((parts, entry["id"]))
+    owners: dict[Any, str] = {}
+
+    def id_of(image: str) -> Any:
+        own = list(Path(os.path.abspath(image)).parts[::-1])
+        likeness = {id: len(os.path.commonprefix([own, parts])) for parts, id in by_name[own[0]]}
+        best = [id for id in likeness if likeness[id] == max(likeness.values())]
+        if len(best) != 1:
+            message = (
+                f"it lists {len(best)} images that may be {image}"
+                if best
+                else f"it does not list {image}"
+            )
+            raise DarknetError(
+                Problem(path, None, message, "file_name must end as the image's path does")
+            )
+        if best[0] in owners:
+            message = f"its image {best[0]} would stand for both {owners[best[0]]} and {image}"
+            raise DarknetError(Problem(path, None, message, "score each image once"))
+        owners[best[0]] = image
+        return best[0]
+
+    return list(for_each(images, id_of))
 
 
 def _category_ids(categories: list[dict[str, Any]], names: list[str], path: Path) -> list[int]:

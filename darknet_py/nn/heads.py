@@ -3,7 +3,10 @@
 `forward` gives what the layer outputs in Darknet, for routes and hooks that read it.
 """
 
-from typing import Generic, TypeVar
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +17,10 @@ from ..cfg.graph import Node
 from ..errors import DarknetError
 from .hierarchy import Hierarchy
 from .library import TORCH, grid_of
+from .loss.aligned import aligned_loss
 from .loss.gaussian import gaussian_box_terms
 from .loss.region import region_loss
+from .loss.slots import HeadShape, slots_of
 from .loss.terms import Prediction, Terms, Truths, with_delta
 from .loss.yolo import yolo_loss
 
@@ -55,11 +60,11 @@ class AnchorHead(Head, Generic[S]):
     def decode(self, x: Tensor, size: Size) -> Tensor:
         return self.decoder.candidates(self.slots(x), self.grid(x, size))
 
-    def predict(self, x: Tensor, size: Size) -> Prediction:
-        slots, grid, decoder = self.slots(x), self.grid(x, size), self.decoder
-        fixed = slots.detach()
-        boxes = decoder.boxes(slots, grid)
-        return Prediction(slots, grid, boxes, decoder.offset(fixed), decoder.probabilities(fixed))
+    def shape(self, x: Tensor, size: Size) -> HeadShape:
+        """What `slots_of` needs to know of it."""
+        cells, section = (x.shape[3], x.shape[2]), self.section
+        unit = self.decoder.anchor_unit(size, cells)
+        return HeadShape(cells, tuple(section.own_anchors), section.slots, unit)
 
 
 class Yolo(AnchorHead[Y]):
@@ -69,9 +74,6 @@ class Yolo(AnchorHead[Y]):
             [decoder.offset(slots), slots[..., 2:4], decoder.probabilities(slots)], x
         )
 
-    def loss(self, x: Tensor, targets: Tensor, size: Size, seen: int) -> Terms:
-        return yolo_loss(self.section, self.predict(x, size), Truths.of(targets), size)
-
 
 class GaussianYolo(Yolo[sections.GaussianYolo]):
     def forward(self, x: Tensor) -> Tensor:
@@ -79,10 +81,6 @@ class GaussianYolo(Yolo[sections.GaussianYolo]):
         means = torch.cat([self.decoder.offset(slots), slots[..., 4:8:2]], -1)
         box = torch.stack([means, self.decoder.uncertainty(slots)], -1).flatten(-2)
         return self.as_map([box, self.decoder.probabilities(slots)], x)
-
-    def loss(self, x: Tensor, targets: Tensor, size: Size, seen: int) -> Terms:
-        prediction, truths = self.predict(x, size), Truths.of(targets)
-        return yolo_loss(self.section, prediction, truths, size, gaussian_box_terms)
 
 
 class Region(AnchorHead[sections.Region]):
@@ -96,7 +94,7 @@ class Region(AnchorHead[sections.Region]):
         return self.as_map([slots[..., :4], self.decoder.probabilities(slots)], x)
 
     def loss(self, x: Tensor, targets: Tensor, size: Size, seen: int) -> Terms:
-        return region_loss(self.section, self.predict(x, size), Truths.of(targets), seen)
+        return region_loss(self.section, predict([self], [x], size), Truths.of(targets), seen)
 
 
 class Softmax(Head):
@@ -123,3 +121,47 @@ class Softmax(Head):
         value = -(targets * probabilities.clamp(min=1e-30).log()).sum()
         delta = self.weight * (targets - probabilities)
         return {"class": with_delta(value, x.float().flatten(1), delta)}
+
+
+def predict(heads: Sequence[AnchorHead[Any]], maps: Sequence[Tensor], size: Size) -> Prediction:
+    """What the heads, which have the same fields, make of their maps."""
+    shapes = tuple(head.shape(x, size) for head, x in zip(heads, maps, strict=True))
+    slots, parts = slots_of(shapes, maps[0].device), []
+    for head, x, grid in zip(heads, maps, slots.grids, strict=True):
+        raw, decoder = head.slots(x), head.decoder
+        fixed = raw.detach()
+        parts.append(
+            (raw, decoder.boxes(raw, grid), decoder.offset(fixed), decoder.probabilities(fixed))
+        )
+    raw, boxes, offsets, probabilities = (torch.cat(each, 1) for each in zip(*parts, strict=True))
+    return Prediction(raw, slots, boxes, offsets, probabilities)
+
+
+def losses(
+    heads: Sequence[Head],
+    maps: Sequence[Tensor],
+    targets: Tensor,
+    size: Size,
+    net: sections.Net,
+    seen: int,
+) -> Iterator[Terms]:
+    """Heads whose loss has the same keys share one pass, since a GPU pays for each operation."""
+    alike: dict[object, list[tuple[Yolo[Any], Tensor]]] = defaultdict(list)
+    for head, x in zip(heads, maps, strict=True):
+        if net.aligned_slots and type(head) is not Yolo:
+            raise DarknetError("aligned_slots needs every head to be a [yolo]")
+        if not isinstance(head, Yolo):
+            yield head.loss(x, targets, size, seen)
+        elif net.aligned_slots:  # all slots compete for each truth
+            alike[head.section.fields, head.section.new_coords].append((head, x))
+        else:
+            alike[replace(head.section, mask=(), scale_x_y=1.0)].append((head, x))
+    for group in alike.values():
+        prediction = predict([head for head, _ in group], [x for _, x in group], size)
+        section, truths = group[0][0].section, Truths.of(targets)
+        if net.aligned_slots:
+            yield aligned_loss(section, prediction, truths, net.aligned_slots)
+        elif isinstance(section, sections.GaussianYolo):
+            yield yolo_loss(section, prediction, truths, size, gaussian_box_terms)
+        else:
+            yield yolo_loss(section, prediction, truths, size)

@@ -1,6 +1,5 @@
 """The torch network that a graph describes."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -98,13 +97,16 @@ class Network(nn.Module):
         targets = torch.as_tensor(targets, dtype=torch.float32)
         if self.graph.detects:
             targets = require_boxes(targets, len(maps[0]), self.graph.classes)
-        targets, input_size = targets.to(maps[0].device), self._input_size(maps[0], size)
-        totals: dict[str, Any] = defaultdict(float)
+        targets = targets.to(maps[0].device, non_blocking=True)
+        input_size = self._input_size(maps[0], size)
+        totals: Terms = {}
         with torch.autocast(maps[0].device.type, enabled=False):
-            for head, x in zip(self.heads, maps, strict=True):
-                for name, term in head.loss(x, targets, input_size, self.seen).items():
-                    totals[name] += term
-        return dict(totals)
+            for terms in heads.losses(
+                self.heads, maps, targets, input_size, self.graph.net, self.seen
+            ):
+                for name, term in terms.items():
+                    totals[name] = totals[name] + term if name in totals else term
+        return totals
 
     def _input_size(self, first_map: Tensor, given: Sequence[int] | None) -> Size:
         node = self.graph.all(Head)[0]

@@ -1,12 +1,13 @@
 """The network with its optimiser: one update from one batch."""
 
 import math
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -55,9 +56,7 @@ class Learner:
             with nullcontext() if part is parts[-1] else hold():
                 with self._mixed():
                     maps = self.parallel(self._input(part))
-                terms = self.net.loss(
-                    maps, torch.from_numpy(part.targets), part.images.shape[2:0:-1]
-                )
+                terms = self.net.loss(maps, self._pinned(part.targets), part.images.shape[2:0:-1])
                 loss = torch.stack(list(terms.values())).sum()
                 if loss.requires_grad:  # DistributedDataParallel divides by the team's size
                     (loss * self.team.size / keys.batch).backward()
@@ -86,8 +85,10 @@ class Learner:
                 net(self._input(batch))
 
     def require_finite(self) -> None:
-        for name, tensor in self.net.state_dict().items():
-            if not tensor.sum().isfinite():
+        tensors = self.net.state_dict()
+        sums = torch.stack([tensor.sum().float() for tensor in tensors.values()]).tolist()
+        for name, total in zip(tensors, sums, strict=True):
+            if not math.isfinite(total):
                 raise Diverged(f"a value in {self.net.graph.nodes[int(name.split('.')[1])]}")
 
     def state(self) -> dict[str, Any]:
@@ -97,13 +98,15 @@ class Learner:
             "net": self.net.state_dict(),
             "average": self.average.net.state_dict(),
             "adam": self.net.graph.net.adam,
+            "muon": self.net.graph.net.muon,
             "optimizer": {name: held[p] for name, p in self.net.named_parameters() if p in held},
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.net.load_state_dict(state["net"])
         self.average.net.load_state_dict(state["average"])
-        if state["adam"] != self.net.graph.net.adam:
+        keys = self.net.graph.net
+        if (state["adam"], state.get("muon", False)) != (keys.adam, keys.muon):
             log.warning("the cfg now has another optimiser, which starts without momentum")
             return
         for name, parameter in self.net.named_parameters():
@@ -124,8 +127,23 @@ class Learner:
         return torch.autocast(self.team.device.type, torch.bfloat16, self.precision == "bfloat16")
 
     def _input(self, batch: Batch) -> Tensor:
-        pixels = torch.from_numpy(batch.images).to(self.team.device)
+        pixels = self._pinned(batch.images).to(self.team.device, non_blocking=True)
         return pixels.float().div_(255).permute(0, 3, 1, 2)
+
+    def _pinned(self, array: NDArray[Any]) -> Tensor:
+        """From pinned memory, a GPU copies while the host goes on."""
+        tensor = torch.from_numpy(array)
+        return tensor.pin_memory() if self.team.device.type == "cuda" else tensor
+
+
+@contextmanager
+def autotuned() -> Iterator[None]:
+    """cuDNN times its algorithms once for each input size, and takes the fastest."""
+    former, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = former
 
 
 def fastest_precision(graph: Graph, device: torch.device) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import cv2
@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 
 from ..cfg.graph import Graph
 from ..cfg.sections import BoxHead
-from ..datasets.dataset import Dataset
+from ..datasets.split import Split
 from ..vision.geometry import Size
-from ..vision.images import read_image
-from ..workers import cores
 from .augment import BoxAugmenter, Sample
 from .augment_classes import ClassAugmenter
+from .originals import Originals
 from .schedule import ORDER, SAMPLE, cool_down_start
 
 TO_RGB = {3: cv2.COLOR_BGR2RGB, 4: cv2.COLOR_BGRA2RGBA}
@@ -26,18 +25,23 @@ Request = tuple[range, Size]  # sample numbers, and the size to make them at
 
 
 class Batch(NamedTuple):
+    """One mini-batch."""
+
     images: NDArray[np.uint8]  # (N, H, W, C), RGB
     targets: NDArray[np.float32]  # as `Darknet.loss` takes them
 
 
 class Loader:
-    def __init__(self, dataset: Dataset, graph: Graph, seed: int) -> None:
-        self.dataset, self.graph, self.seed = dataset, graph, seed
+    """Makes the samples of one split for one network."""
+
+    def __init__(self, split: Split, graph: Graph, seed: int) -> None:
+        self.split, self.graph, self.seed = split, graph, seed
         self.head = graph.all(BoxHead)[-1].section if graph.detects else None
+        self.originals = Originals(split, graph)
 
     def sample(self, number: int, size: Size) -> Sample:
         """Each pass over the list shows every image once, in a new order."""
-        count, net, head = len(self.dataset), self.graph.net, self.head
+        count, net, head = len(self.split), self.graph.net, self.head
         if head and net.cool_down and number >= cool_down_start(net, count):
             net = replace(net, mosaic=False, mixup=0)
             head = replace(head, jitter=head.jitter / 3, resize=head.resize ** (1 / 3))
@@ -52,20 +56,16 @@ class Loader:
         return cv2.cvtColor(image, TO_RGB[net.channels]) if net.channels > 1 else image, rows
 
     def _read(self, index: int) -> Sample:
-        image = read_image(self.dataset.images[index], self.graph.net.channels)
-        return image, self.dataset.labels(index)
+        return self.originals[index], self.split.labels(index)
 
-    def batches(self, requests: Iterable[Request], ahead: int = 0) -> Generator[Batch, None, None]:
-        """Working `ahead` helps a GPU. On a CPU it would only stall torch's threads."""
-        with ThreadPoolExecutor(min(cores(), 16)) as pool:
-            pending = []
+    def batches(self, requests: Iterable[Request], workers: int) -> Generator[Batch, None, None]:
+        """Each is made when it is asked for. Working ahead would stall torch's threads on a CPU."""
+        with ThreadPoolExecutor(workers) as pool:
             for numbers, size in requests:
-                pending.append(pool.map(self.sample, numbers, [size] * len(numbers)))
-                if len(pending) > ahead:
-                    yield self._collate(list(pending.pop(0)))
-            yield from (self._collate(list(samples)) for samples in pending)
+                yield self.collate(list(pool.map(partial(self.sample, size=size), numbers)))
 
-    def _collate(self, samples: list[Sample]) -> Batch:
+    def collate(self, samples: list[Sample]) -> Batch:
+        """A detector's rows get their image's number in front."""
         rows = [each for _, each in samples]
         if self.head:
             rows = [np.insert(each, 0, index, 1) for index, each in enumerate(rows)]

@@ -1,7 +1,8 @@
 """The training loop."""
 
+import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice, pairwise
@@ -11,17 +12,20 @@ from typing import NamedTuple
 from ..errors import DarknetError, log
 from ..nn.network import Network
 from ..weights.file import read_weights, write_weights
-from ..workers import deferring_interrupts
+from ..workers import cores, deferring_interrupts
+from .feeder import batches_ahead
 from .job import Job
-from .learner import Diverged, Learner
+from .learner import Diverged, Learner, autotuned
 from .loader import Batch, Loader, Request
 from .memory import keeping_freed_memory
 from .monitor import Monitor
 from .run import History, Run, conditions_of
-from .schedule import input_size, learning_rate
+from .schedule import input_size, largest_size, learning_rate
+from .server import PageServer
 from .validation import Validation, validate
 
 SAVE_SECONDS = 600  # on a slow machine, `save_every` iterations can be hours
+MOST_WORKERS = 16
 
 
 class Trained(NamedTuple):
@@ -58,7 +62,15 @@ class Options:
 
 
 class Loop:
-    def __init__(self, job: Job, run: Run, history: History, learner: Learner, options: Options):
+    def __init__(
+        self,
+        job: Job,
+        run: Run,
+        history: History,
+        learner: Learner,
+        options: Options,
+        server: PageServer | None,
+    ):
         self.job, self.run, self.history = job, run, history
         self.learner, self.options = learner, options
         self.keys, self.team = job.graph.net, learner.team
@@ -66,7 +78,7 @@ class Loop:
         self.saved_at, self.saved_iteration = time.monotonic(), history.iteration
         learner.net.seen = learner.average.net.seen = history.iteration * self.keys.batch
         self.team.from_leader(self._begin)
-        self.monitor = Monitor(run, history, self.keys.max_batches) if self.team.leads else None
+        self.monitor = Monitor(job, run, history, options.iou, server) if self.team.leads else None
 
     def _begin(self) -> None:
         """Make the state true of this job, and save it: a kill at any moment can be resumed."""
@@ -102,7 +114,7 @@ class Loop:
                 "training on %d images, on %s, into %s", len(self.job.train), where, run.folder
             )
         try:
-            with keeping_freed_memory():
+            with keeping_freed_memory(), autotuned():
                 self._iterate()
         except Diverged as cause:
             message = (
@@ -137,8 +149,7 @@ class Loop:
         if not iterations and not self.team.from_leader(self.run.weights("final").is_file):
             self._checkpoint(force=True)  # max_batches was lowered, to end the run here
         parts = len(self._requests(1))
-        requests = (request for iteration in iterations for request in self._requests(iteration))
-        batches = self.loader.batches(requests, 0 if self.team.device.type == "cpu" else 2 * parts)
+        batches = self._batches(each for number in iterations for each in self._requests(number))
         with deferring_interrupts() as interrupt, closing(batches):
             for iteration in iterations:
                 started = time.monotonic()
@@ -151,6 +162,15 @@ class Loop:
                     raise
                 history.iteration = iteration
                 self._step(batch, started, interrupt.is_set)
+
+    def _batches(self, requests: Iterator[Request]) -> Generator[Batch, None, None]:
+        workers = min(max(cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1), MOST_WORKERS)
+        if self.team.device.type == "cpu":
+            return self.loader.batches(requests, workers)
+        most = -(-self.keys.batch // self.keys.subdivisions)
+        return batches_ahead(
+            self.loader, requests, workers, (range(most), largest_size(self.job.graph))
+        )
 
     def _step(self, batch: list[Batch], started: float, interrupted: Callable[[], bool]) -> None:
         history = self.history
@@ -205,7 +225,7 @@ class Loop:
     def _validate(self, last: bool) -> float:
         history, net = self.history, self.learner.average.net
         if last:
-            self.learner.refit_statistics(self.loader.batches(self._statistics_requests()))
+            self.learner.refit_statistics(self.loader.batches(self._statistics_requests(), cores()))
             self._write(net, "final")
         result = self._score(net)
         if result.score >= (history.best or 0):

@@ -1,28 +1,41 @@
-"""Shows a run's progress: a bar, TensorBoard, a chart and a table. None can stop the run."""
+"""Shows a run's progress: a bar, TensorBoard, a table, a chart and a page. None can stop it."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import cv2
-import numpy as np
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from ..errors import DarknetError, log
-from ..files import blaming, write_text
-from ..vision import plot
-from ..vision.images import Image, write_image
+from ..evaluation.figures import Evaluation
+from ..files import blaming, replacing, write_text
+from ..vision.images import Image
+from .job import Job
+from .page import RunPage
 from .run import History, Run
+from .server import REFRESH_SECONDS, PageServer
 from .validation import Validation
 
 CHART_POINTS = 2000
 PICTURE_SIDE = 640
+FIRST_SECONDS = 3  # until the page is first written
 
 
 class Monitor:
-    def __init__(self, run: Run, history: History, iterations: int) -> None:
-        self.run, self.history, self.iterations = run, history, iterations
-        self.measure = "score"
+    """Only the team's leader has one."""
+
+    def __init__(
+        self, job: Job, run: Run, history: History, iou: float, server: PageServer | None
+    ) -> None:
+        self.run, self.history, self.server = run, history, server
+        self.iterations = iterations = job.graph.net.max_batches
+        self.measure = f"mAP{100 * iou:g}" if job.graph.detects else "top-1"
+        self.page = RunPage(job, run, history, self.measure)
+        self.final: Evaluation | None = None
+        self.due = time.monotonic() + FIRST_SECONDS  # when to draw next
+        self.idle = history.iteration >= iterations and run.file("_report.html").exists()
         self.unwritten: set[str] = set()
         self.board: SummaryWriter | None = None
         with self._writing("_events"):
@@ -41,11 +54,14 @@ class Monitor:
         self.bar.update()
         if self.bar.disable and history.iteration % 100 == 0:  # a log file, not a terminal
             log.info("iteration %d of %d: %s", history.iteration, self.iterations, status)
+        if time.monotonic() > self.due:
+            self.draw()
 
     def validated(self, result: Validation) -> None:
-        iteration, self.measure = self.history.iteration, result.measure
-        self._record({result.measure: result.score, **result.details}, result.pictures)
-        log.info("iteration %d: %s %.2f %%", iteration, result.measure, 100 * result.score)
+        iteration = self.history.iteration
+        self._record({self.measure: result.score, **result.details}, result.pictures)
+        log.info("iteration %d: %s %.2f %%", iteration, self.measure, 100 * result.score)
+        self.final = result.result if iteration >= self.iterations else None
 
     def save(self) -> None:
         history = self.history
@@ -56,24 +72,22 @@ class Monitor:
         ]
         with self._writing("_log.csv"):
             write_text(self.run.file("_log.csv"), "".join(["iteration,loss,rate,score\n", *rows]))
-        if not history.losses:
-            return
-        curve = np.array(history.losses)[:, :2]
-        top = plot.Plot(
-            "Loss per image, by iteration",
-            (self.iterations, min(curve[:, 1].max(), 3 * np.median(curve[:, 1]))),
-        )
-        top.line(curve, plot.BLUE)
-        top.legend(f"now {history.loss:.4g}", plot.BLUE)
-        bottom = plot.Plot(f"Validation {self.measure}", (self.iterations, 1))
-        if history.scores:
-            bottom.line(np.array(history.scores), plot.RED)
-            bottom.dots(np.array(history.scores), plot.RED, 4)
-            bottom.legend(f"now {history.scores[-1][1]:.3f}, best {history.best:.3f}", plot.RED)
-        with self._writing("_chart.png"):
-            write_image(self.run.file("_chart.png"), np.vstack([top.image, bottom.image]))
+
+    def draw(self, running: bool = True) -> None:
+        """Write the chart and the page."""
+        chart = self.page.chart()
+        page = self.page.html(chart, running, self.final)
+        for ending, contents in ("_chart.png", chart), ("_report.html", page):
+            with self._writing(ending), replacing(self.run.file(ending)) as draft:
+                draft.write_bytes(contents)
+        if self.server:
+            self.server.show(page)
+        self.due = time.monotonic() + REFRESH_SECONDS * (1 if self.server else 2)
 
     def close(self) -> None:
+        """A finished run that is resumed keeps the report that it has."""
+        if self.final or not self.idle:
+            self.draw(running=False)
         self.bar.close()
         with self._writing("_events"):
             if self.board:

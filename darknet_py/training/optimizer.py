@@ -1,11 +1,14 @@
 """Darknet's update rule in torch's optimisers, and the average of the weights that it gives."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ..cfg.graph import INPUT, Graph, Node
 from ..nn.network import Network
+from .muon import Muon
 
 KERNELS = ("conv.weight", "linear.weight", "kernels")
 MEMORY = 0.05  # by default, the average looks back over about this share of the run so far
@@ -14,22 +17,38 @@ MEMORY = 0.05  # by default, the average looks back over about this share of the
 def make_optimizer(net: Network) -> torch.optim.Optimizer:
     """Only kernels decay. Each group's `factor` is its layers' own `learning_rate`."""
     keys, fused = net.graph.net, next(net.parameters()).device.type != "mps"
-    grouped: dict[tuple[float, float, float], list[nn.Parameter]] = {}
+    grouped: dict[tuple[float, float, float, bool], list[nn.Parameter]] = {}
     for name, parameter in net.layers.named_parameters():
         index, _, tensor = name.partition(".")
-        section = net.graph.nodes[int(index)].section
+        node = net.graph.nodes[int(index)]
+        section = node.section
+        hidden = keys.muon and tensor == "conv.weight" and _is_hidden(net.graph, node)
         decay, clip = (keys.decay, section.clip) if tensor in KERNELS else (0, 0)
-        grouped.setdefault((section.learning_rate, decay, clip), []).append(parameter)
+        grouped.setdefault((section.learning_rate, decay, clip, hidden), []).append(parameter)
     groups = [
-        {"params": parameters, "factor": factor, "weight_decay": decay, "clip": clip}
-        for (factor, decay, clip), parameters in grouped.items()
+        {
+            "params": parameters,
+            "factor": factor,
+            "weight_decay": decay,
+            "clip": clip,
+            "hidden": hidden,
+        }
+        for (factor, decay, clip, hidden), parameters in grouped.items()
     ]
+    if keys.muon:
+        return Muon(groups, fused)
     if keys.adam:  # Darknet's epsilon stands beside the summed gradient, and ours is the mean
         return torch.optim.Adam(
             groups, betas=(keys.B1, keys.B2), eps=keys.eps / keys.batch, fused=fused
         )
     # Fused SGD fails once a layer thaws, when only some parameters have momentum.
     return torch.optim.SGD(groups, momentum=keys.momentum, foreach=True)
+
+
+def _is_hidden(graph: Graph, node: Node[Any]) -> bool:
+    """Whether a convolution mixes all its input channels, and touches neither image nor head."""
+    predicts = node.index in graph.fed_heads or not node.section.batch_normalize
+    return node.section.groups == 1 and INPUT not in node.sources and not predicts
 
 
 @torch.no_grad()

@@ -4,27 +4,31 @@ from pathlib import Path
 
 import numpy as np
 
+from ..datasets.dataset import AnyData, Dataset
 from ..files import StrPath
-from ..models.model import AnyCfg
+from ..models.model import AnyCfg, Model
 from ..outputs import Outputs
 from ..vision.detections import Detections
 from ..vision.draw import draw
 from ..vision.images import write_image
-from .job import Job
+from .auto import read_job
 from .loader import Loader
 
 ACROSS, PER_SHEET = 4, 12
 
 
 def preview(
-    data: StrPath,
+    data: AnyData,
     cfg: AnyCfg,
     out: StrPath,
     sheets: int = 4,
     seed: int = 0,
     overwrite: bool = False,
+    auto: bool = False,
+    epochs: int | None = None,
 ) -> list[Path]:
-    job = Job.read(data, cfg)
+    """Write `sheets` pictures to the folder `out`, and return their paths."""
+    job = read_job(Dataset.of(data), Model.of(cfg), auto, epochs)
     loader, size = Loader(job.train, job.graph, seed), job.graph.net.shape.size
     paths = [Path(out, f"{job.graph.cfg.stem}_preview{sheet + 1}.jpg") for sheet in range(sheets)]
     outputs = Outputs("results", [*job.train.images, *job.valid.images], overwrite)

@@ -26,7 +26,10 @@ from ..outputs import disown
 from .job import Job
 
 STATE_FORMAT = 2
-ENDINGS = r"_(?:(?:last|best|final|ema|(\d+))\.weights|resume\.pt|chart\.png|log\.csv|events)"
+ENDINGS = (
+    r"_(?:(?:last|best|final|ema|(\d+))\.weights"
+    r"|resume\.pt|chart\.png|report\.html|log\.csv|events)"
+)
 
 
 @dataclass

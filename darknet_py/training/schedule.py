@@ -16,6 +16,7 @@ ORDER, SAMPLE, SIZE, RATE, LAYERS = range(5)
 
 SIZE_PERIOD = 10
 COOL_DOWN_EPOCHS = 15
+GROWTH = 0.75  # the share of the run over which `start_size` grows to the full size
 
 
 def learning_rate(net: Net, iteration: int, seed: int = 0) -> float:
@@ -53,15 +54,46 @@ def either_way(random: np.random.Generator, most: float) -> float:
 
 def input_size(graph: Graph, iteration: int, seed: int) -> tuple[int, int]:
     base, step = graph.net.shape.size, graph.net.resize_step
-    reach = graph.all(BoxHead)[-1].section.random if graph.detects else 0
+    reach = graph.all(BoxHead)[-1].section.largest_growth if graph.detects else 0
     if not reach:
-        return base
-    reach, period = 1.4 if reach == 1 else reach, (iteration - 1) // SIZE_PERIOD
+        return _growing_size(graph, iteration)
+    period = (iteration - 1) // SIZE_PERIOD
     # The largest size comes first, so that a lack of memory shows at once.
     factor = either_way(np.random.default_rng([seed, SIZE, period]), reach) if period else reach
     width, height = (round(factor * side / step + 1) * step for side in base)
     if factor < 1 and (width > base[0] or height > base[1]):
         return base
+    return (width, height) if _floats_at(graph.cfg, width, height) == graph.floats else base
+
+
+def largest_size(graph: Graph) -> tuple[int, int]:
+    """No `input_size` is larger."""
+    reach = graph.all(BoxHead)[-1].section.largest_growth if graph.detects else 0
+    growth, step = max(reach, 1 / reach) if reach else 1, graph.net.resize_step
+    width, height = (round(growth * side) + 2 * step for side in graph.net.shape.size)
+    return width, height
+
+
+def work_between(net: Net, first: int, last: int) -> float:
+    """How many iterations at the full size cost as much as these, while the input grows."""
+    shares = [_size_share(net, iteration) for iteration in np.linspace(first, last, 50)]
+    return (last - first) * float(np.mean(np.square(shares)))
+
+
+def _size_share(net: Net, iteration: float) -> float:
+    grown = min(iteration / (GROWTH * max(net.max_batches, 1)), 1)
+    return 1 - (1 - net.start_size) * (1 - grown)
+
+
+def _growing_size(graph: Graph, iteration: int) -> tuple[int, int]:
+    """Small inputs are cheap, and teach as much while the network knows little."""
+    net, base = graph.net, graph.net.shape.size
+    share = _size_share(net, iteration)
+    # The first iteration has the full size, so that a lack of memory shows at once.
+    if share >= 1 or iteration == 1:
+        return base
+    step = net.resize_step
+    width, height = (min(max(round(share * side / step), 2) * step, side) for side in base)
     return (width, height) if _floats_at(graph.cfg, width, height) == graph.floats else base
 
 

@@ -34,6 +34,8 @@ class Team:
 
     def any(self, *flags: bool) -> list[bool]:
         """For each flag, whether any process has it set."""
+        if self.size == 1:
+            return list(flags)
         return (self.total(torch.tensor(flags, dtype=torch.int, device=self.device)) > 0).tolist()
 
     def from_leader(self, work: Callable[[], T]) -> T:

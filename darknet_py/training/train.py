@@ -7,23 +7,30 @@ from typing import Any
 
 import torch
 
+from ..cfg.syntax import Cfg
+from ..datasets.dataset import AnyData, Dataset
 from ..errors import DarknetError, Problem, UsageError, explaining_memory, log, refuse_unused
 from ..files import StrPath
+from ..models import zoo
 from ..models.model import AnyCfg, AnyWeights, HoldsModel, Model
 from ..nn.network import Network
 from ..weights.file import Weights, read_header
+from .auto import read_job, with_length
 from .job import Job
 from .learner import Learner
 from .loop import Loop, Options, Trained
 from .run import History, Run, conditions_of, numbered_folder
+from .server import PageServer
 from .team import join_team
 
 
 def train(
-    data: StrPath,
+    data: AnyData,
     cfg: AnyCfg,
     weights: AnyWeights = None,
     *,
+    auto: bool = False,
+    epochs: int | None = None,
     out: StrPath | None = None,
     resume: bool = False,
     seed: int | None = None,
@@ -31,19 +38,26 @@ def train(
     device: str = "auto",
     precision: str = "auto",
     overwrite: bool = False,
+    serve: str | int | None = None,
     options: Options | None = None,
 ) -> Trained:
-    """Train `cfg` on the lists in `data`, from `weights` or from nothing.
+    """Train `cfg` on a dataset, from `weights` or from nothing.
 
+    `auto` fits the classes, anchors and length (`epochs`) to the data, and uses a fast recipe. A
+    name in the zoo then starts from its weights.
     `old_cfg` is the cfg that the weights belong to, if it was edited by hand since. With
-    `overwrite`, an earlier run in `out` is moved to a subfolder.
+    `overwrite`, an earlier run in `out` is moved to a subfolder. `serve` is a port, or
+    "ADDRESS:PORT", at which to serve the run's page.
 
-    >>> run = train("obj.data", "my.cfg", "yolov4-tiny.conv.29", out="run")
+    >>> run = train("my-export", "yolov4-tiny", auto=True, out="run")
     >>> Detector(run.cfg, run.best)
     """
     options = options or Options()
-    start = Model.of(cfg, weights)
-    job = Job.read(data, start)
+    if not auto:
+        refuse_unused("without --auto: set max_batches in the cfg", epochs=epochs)
+    start = (Model.trained if auto and zoo.is_model_name(cfg) else Model.of)(cfg, weights)
+    dataset = Dataset.of(data)
+    job = read_job(dataset, start, auto, epochs)
     if seed is not None and seed < 0:
         raise UsageError("the seed must not be negative")
     if old_cfg is not None and weights is None:
@@ -60,6 +74,9 @@ def train(
         if job.graph.net.batch % team.size:
             message = f"batch={job.graph.net.batch} cannot be shared among {team.size} processes"
             raise DarknetError(job.graph.problem(None, "batch", message))
+        servers: list[PageServer] = []
+        if serve is not None:
+            team.from_leader(lambda: servers.append(stack.enter_context(PageServer(serve))))
         stem = job.graph.cfg.stem
         folder = Path(out) if out else team.from_leader(lambda: numbered_folder(stem, resume))
         run = Run(folder, stem)
@@ -70,6 +87,10 @@ def train(
             log.warning("%s holds nothing to resume, so the run starts anew", folder)
             resume = False
 
+        if resume and auto:  # the run keeps its anchors and recipe, whatever the data is now
+            kept = replace(Cfg.read(run.file(".cfg")), path=job.graph.cfg.path, edited=True)
+            kept = with_length(kept, len(job.train), epochs) if epochs else kept
+            job = job if kept.text == job.graph.cfg.text else _with_cfg(job, run, kept)
         if resume:
             history, state = _resumable_state(run, job, seed)
             job = replace(
@@ -86,7 +107,15 @@ def train(
                 run, job, history, None if resume else start, overwrite, options.set_aside
             )
         )
-        return Loop(job, run, history, learner, options).finish()
+        return Loop(job, run, history, learner, options, next(iter(servers), None)).finish()
+
+
+def _with_cfg(job: Job, run: Run, cfg: Cfg) -> Job:
+    graph = Model.of(cfg).checked("training error").graph
+    if graph.classes != job.graph.classes:
+        message = f"it has learnt {graph.classes} classes, and the dataset has {job.graph.classes}"
+        raise DarknetError(Problem(run.state, None, message, "start a new run"))
+    return replace(job, graph=graph)
 
 
 def _new_start(job: Job, start: Model, seed: int, options: Options) -> tuple[History, Network]:

@@ -3,8 +3,13 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from ..datasets.dataset import Dataset
-from ..evaluation import darknet, topk
+import numpy as np
+
+from ..datasets.split import Split
+from ..evaluation.detecting import detect_all
+from ..evaluation.figures import Evaluation
+from ..evaluation.matches import Matches
+from ..evaluation.topk import accuracy
 from ..models.loaded import Loaded, Spec
 from ..nn.network import Network
 from ..predict import Classifier, Detector
@@ -15,22 +20,24 @@ PICTURES = 4
 
 
 class Validation(NamedTuple):
-    measure: str
+    """`score` picks the best weights, and the rest is for show."""
+
     score: float
     details: dict[str, float]
     pictures: list[Image]
+    result: Evaluation
 
 
-def validate(
-    net: Network, dataset: Dataset, names: list[str], device: str, iou: float
-) -> Validation:
+def validate(net: Network, split: Split, names: list[str], device: str, iou: float) -> Validation:
+    """The score is mAP at `iou`, or a classifier's top-1."""
     model = Loaded(Spec.of(net.graph, names), net.graph, net.weights())
     if not net.graph.detects:
-        accuracy = topk.accuracy(dataset, Classifier(model, engine="torch", device=device), 5)
-        return Validation("top-1", accuracy.top1, {"top-5": accuracy.topk}, [])
+        classifier = Classifier(model, engine="torch", device=device)
+        right, matches = accuracy(split, classifier, 5, names, np.arange(len(names)))
+        return Validation(right.top1, {"top-5": right.topk}, [], Evaluation(matches, threshold=0))
     detector = Detector(model, engine="torch", device=device)
-    result = darknet.score(dataset, detector, names, iou=iou)
-    samples = detector.stream(map(Path, dataset.images[:PICTURES]))
+    result = Evaluation(Matches.of(split, detect_all(split.images, detector), names), iou)
+    samples = detector.stream(map(Path, split.images[:PICTURES]))
     details = {f"AP/{each.name}": each.ap for each in result.classes}
     pictures = [draw(image, found[:100]) for image, found in samples]
-    return Validation(f"mAP{100 * iou:g}", result.map, details, pictures)
+    return Validation(result.map, {"mAP50-95": result.map50_95, **details}, pictures, result)

@@ -1,11 +1,13 @@
 """Image lists: one path per line."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from .. import limits
-from ..files import folders_around, locate, read_lines
+from ..files import read_lines
+from ..paths import start_of, tidy
 
 
 class Entry(NamedTuple):
@@ -15,10 +17,11 @@ class Entry(NamedTuple):
 
 
 def read_image_list(path: Path, named_in: Path | None = None) -> Iterator[Entry]:
-    """Paths may start from the list, from the .data file that names it, or from above either."""
-    around = folders_around(path)
-    folders = list(dict.fromkeys(around[:1] + folders_around(named_in or path)[:1] + around))
-    for number, text in read_lines(path, limits.LIST_BYTES, comment="^#"):
-        found = locate(text, folders)
-        if found or not text.startswith("#"):
-            yield Entry(number, str(found or text), found is not None)
+    """`named_in` is the .data file or data.yaml that names the list."""
+    lines = {number: tidy(text) for number, text in read_lines(path, limits.LIST_BYTES, "^#")}
+    start = start_of([text for text in lines.values() if text[:1] != "#"], path, named_in)
+    for number, text in lines.items():
+        if os.path.isfile(place := start.locate(text)):
+            yield Entry(number, place, True)
+        elif not text.startswith("#"):
+            yield Entry(number, text, False)

@@ -7,20 +7,35 @@ from functools import cache
 import numpy as np
 
 from ..cfg.graph import Graph, Node
-from ..cfg.sections import Implicit, Layer, Stored
+from ..cfg.sections import AnchorHead, Implicit, Layer, Stored
 from .file import Array, array_name
+
+SILENT_OBJECTNESS = -4.5  # 0.011: far under any threshold, and still with a gradient to learn by
 
 
 def completed(graph: Graph, arrays: Mapping[str, Array], seed: int) -> dict[str, Array]:
     """`arrays`, and a fresh array for each tensor of the graph that it lacks."""
     random = cache(lambda: np.random.default_rng(seed))  # numpy.random is slow to import
-    whole = dict(arrays)
+    whole, fed_heads = dict(arrays), graph.fed_heads
     for node in graph.nodes:
         for tensor in node.section.tensors(*node.inputs):
             name = array_name(node.index, tensor.name)
             if name not in whole:
                 whole[name] = _fresh(node, tensor, random()).astype(np.float32, copy=False)
+                if node.index in fed_heads:
+                    _apply_prior(whole[name], tensor, fed_heads[node.index].section)
     return whole
+
+
+def _apply_prior(array: Array, tensor: Stored, head: AnchorHead) -> None:
+    """A new head starts by seeing nothing, as is right for nearly every slot.
+
+    Darknet's starts at even odds, and spends its first hundreds of iterations unlearning that.
+    """
+    if tensor.name == "conv.weight":
+        array /= 10
+    elif tensor.name in ("conv.bias", "norm.bias"):
+        array[head.box_fields :: head.fields] = SILENT_OBJECTNESS
 
 
 def _fresh(node: Node[Layer], tensor: Stored, random: "np.random.Generator") -> Array:

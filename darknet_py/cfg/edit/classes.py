@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ...errors import DarknetError, Problem
 from ..resolve import resolve
-from ..sections import AnchorHead, Yolo
+from ..sections import AnchorHead, Connected, Yolo
 from ..syntax import Cfg
 from .coupled import with_head_values
 
@@ -29,3 +29,17 @@ def with_classes(cfg: Cfg, classes: int, former: Sequence[int] = ()) -> Cfg:
             counts = [counters[old] for old in former] if known else [1] * classes
             values[head.index]["counters_per_class"] = ",".join(map(str, counts))
     return with_head_values(graph, values)
+
+
+def with_outputs(cfg: Cfg, classes: int) -> Cfg:
+    """Set a classifier's number of classes, in the last layer that has weights."""
+    graph = resolve(cfg).require_sound()
+    if graph.classes == classes:
+        return cfg
+    last = next((node for node in reversed(graph.nodes) if node.tensors), graph.nodes[-1])
+    key = "output" if isinstance(last.section, Connected) else "filters"
+    edited = resolve(cfg.with_values({last.index + 1: {key: classes}}))
+    if not edited.sound or edited.classes != classes:
+        message = "the classes do not come from this layer alone, so they cannot be changed"
+        raise DarknetError(graph.problem(last, None, message, f"make it give {classes} values"))
+    return edited.cfg

@@ -39,6 +39,8 @@ class Net(Section):
     B1: float = training_key(0.9, "Adam's first decay rate", 0, 0.999999)
     B2: float = training_key(0.999, "Adam's second decay rate", 0, 0.999999)
     eps: float = training_key(1e-6, "Adam's epsilon, for the summed gradient")
+    muon: bool = training_key(False, "(ours) use Muon, with AdamW where it does not apply")
+    aligned_slots: int = training_key(0, "(ours) the aligned loss, with this many slots per box")
     ema_alpha: float = training_key(0.0, "average the weights over the second half", 0, 1)
 
     learning_rate: float = training_key(0.001, "the rate that the policy starts from")
@@ -65,6 +67,7 @@ class Net(Section):
     mosaic: bool = training_key(False, "join four images, half of the time")
     resize_step: int = training_key(32, "`random` sizes are multiples of this", 1)
     cool_down: float = training_key(0.25, "(ours) last share of the run with mild geometry", 0, 1)
+    start_size: float = training_key(1.0, "(ours) the input grows from this share", 0.1, 1)
     whole_box_crop: bool = training_key(False, "(ours) crop at random, keeping every box whole")
     angle: float = training_key(0.0, "classifiers: largest rotation in degrees")
     aspect: float = training_key(1.0, "classifiers: largest stretch")

@@ -26,6 +26,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "topk": SWITCH,
     "clear": SWITCH,
     "gpus": {},
+    "mjpeg_port": {"help": "serve the run's page at [ADDRESS:]PORT"},
     "t": {"type": int},
     "num_of_clusters": {"type": int, "default": 5},
     "width": {"type": int, "required": True},
@@ -45,10 +46,14 @@ COMMANDS = {
     "detector map": ("score.mean_ap", "data cfg weights", "thresh iou_thresh points letter_box"),
     "detector valid": ("score.valid", "data cfg weights", "out letter_box"),
     "detector calc_anchors": ("score.calc_anchors", "data", "num_of_clusters width height"),
-    "detector train": ("train.train", "data cfg weights?", "map clear gpus iou_thresh thresh"),
+    "detector train": (
+        "train.train",
+        "data cfg weights?",
+        "map clear gpus iou_thresh thresh mjpeg_port",
+    ),
     "classifier predict": ("detect.classify", "data cfg weights image?", "t"),
     "classifier valid": ("score.top_k", "data cfg weights", ""),
-    "classifier train": ("train.train", "data cfg weights?", "topk clear gpus"),
+    "classifier train": ("train.train", "data cfg weights?", "topk clear gpus mjpeg_port"),
 }
 
 

@@ -8,11 +8,13 @@ import numpy as np
 
 from ...cfg.datafile import DataFile
 from ...datasets import anchors
-from ...datasets.dataset import image_list, load_boxes
+from ...datasets.dataset import Dataset
 from ...errors import DarknetError, Problem
 from ...evaluation import coco
-from ...evaluation.darknet import detect_all, evaluate_detector
-from ...evaluation.topk import evaluate_classifier
+from ...evaluation.detecting import detect_all
+from ...evaluation.evaluate import score
+from ...evaluation.figures import Evaluation
+from ...evaluation.topk import Accuracy
 from ...files import replacing, write_text
 from ...outputs import Outputs
 from ...predict import Classifier
@@ -25,9 +27,8 @@ COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69,
 
 def mean_ap(args: Namespace) -> None:
     detector = open_detector(args)
-    result = evaluate_detector(
-        args.data, detector, iou=args.iou_thresh, points=args.points, threshold=args.thresh
-    )
+    result = score(Dataset.of(args.data), detector, None, args.iou_thresh, args.points, args.thresh)
+    assert isinstance(result, Evaluation)
     print(f" detections_count = {result.detections}, unique_truth_count = {result.truths}  ")
     for number, (name, _, ap, true, false) in enumerate(result.classes):
         print(
@@ -56,7 +57,8 @@ def valid(args: Namespace) -> None:
         raise DarknetError(
             Problem(data.path, data.lines["eval"].number, message, "use voc or coco")
         )
-    images, detector = image_list(data, data.validation_split), open_detector(args)
+    dataset, detector = Dataset.of(args.data), open_detector(args)
+    images = dataset.images("valid" if dataset.has("valid") else "train")
     detections = zip(images, detect_all(images, detector, coco.THRESHOLD, coco.NMS), strict=True)
     if layout == "coco":
         categories = (
@@ -88,21 +90,21 @@ def valid(args: Namespace) -> None:
 
 
 def calc_anchors(args: Namespace) -> None:
-    data = DataFile.read(args.data)
-    classes = data.count("classes") or 1
-    dataset = load_boxes(data, "train", classes)
-    sizes = anchors.box_sizes(dataset, (args.width, args.height), letterbox=False)
+    dataset = Dataset.of(args.data)
+    split = dataset.load("train")
+    classes = DataFile.read(args.data).count("classes") or 1
+    sizes = anchors.box_sizes(split, (args.width, args.height), letterbox=False)
     found = anchors.cluster(sizes, args.num_of_clusters)
     pair = "{:3.0f},{:3.0f}" if args.width > 32 else "{:2.4f},{:2.4f}"
     listed = ", ".join(pair.format(*anchor) for anchor in found)
-    counts = np.bincount(dataset.rows[:, 0].astype(int), minlength=classes)
+    counts = np.bincount(split.rows[:, 0].astype(int), minlength=classes)
     counters = f"counters_per_class = {', '.join(map(str, counts))}"
     write_text("anchors.txt", listed)
     write_text("counters_per_class.txt", counters)
     print(
         f"\n num_of_clusters = {args.num_of_clusters}, "
         f"width = {args.width}, height = {args.height} \n"
-        f" read labels from {len(dataset)} images \n\n{counters}\n\n"
+        f" read labels from {len(split)} images \n\n{counters}\n\n"
         f" avg IoU = {100 * anchors.Coverage.of(sizes, found).mean_iou:.2f} % \n\n"
         f"Saving anchors to the file: anchors.txt \nanchors = {listed}"
     )
@@ -111,5 +113,6 @@ def calc_anchors(args: Namespace) -> None:
 def top_k(args: Namespace) -> None:
     data = DataFile.read(args.data)
     classifier = Classifier(args.cfg, args.weights, names=data.names, device=args.device)
-    result = evaluate_classifier(args.data, classifier, data.count("top") or 1)
+    result = score(Dataset.of(args.data), classifier, top=1)
+    assert isinstance(result, Accuracy)
     print(f"{result.images - 1}: top 1: {result.top1:f}, top {result.k}: {result.topk:f}")

@@ -5,12 +5,14 @@ import os
 import shutil
 import sys
 from argparse import Namespace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from tqdm import tqdm
 
 from ...cfg.datafile import DataFile
+from ...datasets.dataset import Dataset
 from ...errors import DarknetError, Problem, log
 from ...models.model import Model
 from ...outputs import Outputs
@@ -49,12 +51,8 @@ def train(args: Namespace) -> int:
         if step.score is not None:
             measure = f"mean_average_precision (mAP@{iou:.2f})" if graph.detects else "top 1"
             tqdm.write(f"\n {measure} = {step.score:f} ")
-        for name in ("chart.png", f"chart_{run.stem}.png") if step.saved else ():
-            copy = partial(shutil.copyfile, run.file("_chart.png"))
-            try:
-                Outputs("results", overwrite=args.overwrite).write_together({Path(name): copy})
-            except DarknetError:
-                log.warning("left %s as it was: the chart is %s", name, run.file("_chart.png"))
+        if step.saved:
+            _copy_chart(run, args.overwrite)
         sys.stdout.flush()
 
     usual = 1000 if net.max_batches < 10000 or not graph.detects else 10000
@@ -66,10 +64,45 @@ def train(args: Namespace) -> int:
         set_aside=True,  # Darknet would overwrite an earlier run in `backup`
         on_step=print_step,
     )
-    train_model(
-        args.data, model, out=run.folder, device=device, overwrite=args.overwrite, options=options
-    )
+    try:
+        train_model(
+            _dataset(args),
+            model,
+            out=run.folder,
+            device=device,
+            overwrite=args.overwrite,
+            serve=args.mjpeg_port,
+            options=options,
+        )
+    finally:  # an interrupted run draws its chart too
+        if os.environ.get("RANK", "0") == "0":
+            _copy_chart(run, args.overwrite)
     return 0
+
+
+def _copy_chart(run: Run, overwrite: bool) -> None:
+    """To where Darknet draws its own."""
+    chart = run.file("_chart.png")
+    for name in ("chart.png", f"chart_{run.stem}.png") if chart.exists() else ():
+        try:
+            outputs = Outputs("results", overwrite=overwrite)
+            outputs.write_together({Path(name): partial(shutil.copyfile, chart)})
+        except DarknetError:
+            log.warning("left %s as it was: the chart is %s", name, chart)
+
+
+def _dataset(args: Namespace) -> Dataset:
+    """Darknet opens the valid list only for -map or -topk, so otherwise a fault in it is none."""
+    dataset = Dataset.of(args.data)
+    try:
+        if dataset.has("valid") and not (
+            getattr(args, "map", False) or getattr(args, "topk", False)
+        ):
+            dataset.read("valid", hasattr(args, "map")).require_images()
+    except DarknetError as error:
+        log.warning("%s", replace(error.problems[0], severity="warning"))
+        return replace(dataset, ignored=frozenset(["valid", "test"]))
+    return dataset
 
 
 def _launch(gpus: list[str], words: list[str]) -> int:

@@ -11,11 +11,11 @@ from ...cfg.graph import Node
 from ...cfg.sections import AnchorHead, Region
 from ...cfg.sections.heads import Anchor
 from ...weights.file import Array
+from ...weights.fresh import SILENT_OBJECTNESS
 
 Indices = NDArray[np.intp]  # for each new row or column, the old one; -1 if there is none
 
-# A new slot scores 0.011 x 0.12: far under any threshold, and still with a gradient to learn by.
-SILENT_OBJECTNESS, SILENT_CLASS = -4.5, -2.0
+SILENT_CLASS = -2.0  # 0.12, so that a new class scores low also where the model sees an object
 
 
 HeadNode = Node[AnchorHead]

@@ -1,13 +1,15 @@
 """Which slots answer for which truths. Slots are numbered across the whole batch."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ...arithmetic import Grid
 from ...cfg.sections import GaussianYolo, Yolo
+from ...cfg.sections.heads import Anchor
 from .overlap import iou, shape_overlap
+from .slots import Slots
 from .terms import Truths
 
 PAIRS_AT_ONCE = 1 << 22  # bounds the memory of comparing every slot with every truth
@@ -36,26 +38,23 @@ def best_overlaps(boxes: Tensor, truths: Truths) -> tuple[Tensor, Tensor]:
     return torch.cat([best.values for best in bests], 1).flatten(), which.flatten()
 
 
-def first_slots(points: Tensor, image: Tensor, grid: Grid, anchors: int) -> Tensor:
-    """The first slot of the cell that holds each point."""
-    column, row = (points * grid.size).clamp(min=0).minimum(grid.size - 1).long().unbind(1)
-    return image * len(grid.cells) + (row * grid.size[0].long() + column) * anchors
-
-
-def match_by_shape(head: Yolo, truths: Truths, grid: Grid, size: tuple[int, int]) -> Matches:
+def match_by_shape(head: Yolo, truths: Truths, slots: Slots, size: tuple[int, int]) -> Matches:
     """Each truth's best anchor among those of all heads, and any others above `iou_thresh`."""
-    anchors = truths.boxes.new_tensor(head.pairs) / truths.boxes.new_tensor(size)
+    anchors = _on_device(tuple(head.pairs), size, truths.boxes.device)
     centres, sizes = truths.boxes.chunk(2, 1)
-    best = shape_overlap(anchors, sizes[:, None]).argmax(1, keepdim=True)
-    own = best.new_tensor(head.slots)
-    positive = best == own
+    positive = shape_overlap(anchors, sizes[:, None]).argmax(1, keepdim=True) == slots.numbers
     if head.iou_thresh < 1:
-        positive |= (
-            shape_overlap(anchors[own], sizes[:, None], head.iou_thresh_kind) > head.iou_thresh
-        )
+        overlap = shape_overlap(slots.anchors, sizes[:, None], head.iou_thresh_kind)
+        positive |= overlap > head.iou_thresh
     truth, anchor = positive.nonzero(as_tuple=True)
     points = centres + head.corner * sizes / 2 if isinstance(head, GaussianYolo) else centres
-    return Matches(first_slots(points, truths.image, grid, len(own))[truth] + anchor, truth)
+    return Matches(slots.holding(truths.image, points)[truth, anchor], truth)
+
+
+@lru_cache(maxsize=64)
+def _on_device(anchors: tuple[Anchor, ...], size: tuple[int, int], device: torch.device) -> Tensor:
+    """As fractions of the input. They are kept, since each copy makes a GPU's host wait."""
+    return (torch.tensor(anchors, dtype=torch.float) / torch.tensor(size)).to(device)
 
 
 def is_last(keys: Tensor) -> Tensor:

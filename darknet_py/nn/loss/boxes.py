@@ -23,7 +23,7 @@ class Pairs(NamedTuple):
 
     @classmethod
     def of(cls, prediction: Prediction, matches: Matches, truths: Truths) -> "Pairs":
-        grid, slot = prediction.grid, matches.slot
+        grid, slot = prediction.slots.whole, matches.slot
         within_image = slot % len(grid.cells)
         return cls(
             prediction.raw.detach().flatten(0, 1)[slot],
@@ -32,7 +32,7 @@ class Pairs(NamedTuple):
             prediction.offsets.flatten(0, 1)[slot],
             grid.cells[within_image],
             grid.anchors[within_image],
-            grid.size,
+            grid.size[within_image],
         )
 
     @property

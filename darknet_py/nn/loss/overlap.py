@@ -24,33 +24,36 @@ def _area(sides: Tensor) -> Tensor:
 
 
 def _aspect_gap(a: Tensor, b: Tensor) -> Tensor:
-    return torch.atan2(b[..., 2], b[..., 3]) - torch.atan2(a[..., 2], a[..., 3])
+    return torch.atan2(b[..., -2], b[..., -1]) - torch.atan2(a[..., -2], a[..., -1])
 
 
 def iou(a: Tensor, b: Tensor) -> Tensor:
-    def shared(axis: int) -> Tensor:  # one axis at a time, which keeps large broadcasts dense
-        (a_low, a_high), (b_low, b_high) = (
-            (box[..., axis] - box[..., axis + 2] / 2, box[..., axis] + box[..., axis + 2] / 2)
-            for box in (a, b)
-        )
-        return (a_high.minimum(b_high) - a_low.maximum(b_low)).clamp(min=0)
+    """Intersection over union."""
+    (a_low, a_high), (b_low, b_high) = _corners(a), _corners(b)
 
-    intersection = shared(0) * shared(1)
+    def shared(axis: int) -> Tensor:  # one axis at a time, which keeps large broadcasts dense
+        high = a_high[..., axis].minimum(b_high[..., axis])
+        return (high - a_low[..., axis].maximum(b_low[..., axis])).clamp(min=0)
+
+    return _over_union(shared(0) * shared(1), a, b)
+
+
+def _over_union(intersection: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return intersection / (_area(a) + _area(b) - intersection).clamp(min=1e-30)
 
 
 def giou(a: Tensor, b: Tensor) -> Tensor:
     overlap, enclosing = _spans(a, b)
-    union = _area(a) + _area(b) - _area(overlap.clamp(min=0))
-    return iou(a, b) - 1 + union / _area(enclosing)
+    intersection = _area(overlap.clamp(min=0))
+    union = (_area(a) + _area(b) - intersection).clamp(min=1e-30)
+    return intersection / union - 1 + union / _area(enclosing)
 
 
 def shape_overlap(a: Tensor, b: Tensor, kind: str = "iou") -> Tensor:
     """The overlap of sizes (..., 2) whose centres coincide, so that diou is iou."""
-    a, b = (torch.cat([torch.zeros_like(sizes), sizes], -1) for sizes in (a, b))
+    plain = _over_union(_area(a.minimum(b)), a, b)
     if kind == "giou":
-        return giou(a, b)
-    plain = iou(a, b)
+        return plain - 1 + (_area(a) + _area(b) - _area(a.minimum(b))) / _area(a.maximum(b))
     if kind == "ciou":
         v = 4 / math.pi**2 * _aspect_gap(a, b) ** 2
         return plain - v * v / (1 - plain + v + 1e-6)

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...cfg.sections import Region
-from .assignment import Matches, best_overlaps, first_slots, is_last
+from .assignment import Matches, best_overlaps, is_last
 from .boxes import Pairs
 from .overlap import iou, shape_overlap
 from .terms import Prediction, Terms, Truths, focal_factor, with_delta
@@ -55,12 +55,10 @@ def region_loss(head: Region, prediction: Prediction, truths: Truths, seen: int)
 
 def _match(head: Region, prediction: Prediction, truths: Truths) -> Matches:
     """The slot of the truth's cell that is most alike in shape. A later truth takes it over."""
-    grid = prediction.grid
-    first = first_slots(truths.boxes[:, :2], truths.image, grid, head.num)
-    cell = first[:, None] + torch.arange(head.num, device=first.device)
+    cell = prediction.slots.holding(truths.image, truths.boxes[:, :2])
     predicted = prediction.boxes.detach().flatten(0, 1)[cell, 2:]
-    sizes = grid.anchors[: head.num] if head.bias_match else predicted
-    slot = first + shape_overlap(sizes, truths.boxes[:, None, 2:]).argmax(1)
+    sizes = prediction.slots.anchors if head.bias_match else predicted
+    slot = cell[:, 0] + shape_overlap(sizes, truths.boxes[:, None, 2:]).argmax(1)
     truth = is_last(slot).nonzero()[:, 0]
     return Matches(slot[truth], truth)
 

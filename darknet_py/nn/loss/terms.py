@@ -1,20 +1,22 @@
 """What the losses take and give."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+import torch
 from torch import Tensor
 
-from ...arithmetic import Grid
 from ...errors import DarknetError
+from .slots import Slots
 
 Terms = dict[str, Tensor]
 
 
 class Prediction(NamedTuple):
-    """One head's slots, as (N, slots, fields)."""
+    """The slots of one or more heads, as (N, slots, fields)."""
 
     raw: Tensor
-    grid: Grid
+    slots: Slots
     boxes: Tensor
     offsets: Tensor  # the centre within its cell
     probabilities: Tensor  # objectness, then the classes
@@ -35,20 +37,30 @@ def require_boxes(targets: Tensor, images: int, classes: int) -> Tensor:
         return targets.reshape(0, 6)
     if targets.ndim != 2 or targets.shape[1] != 6:
         raise DarknetError(f"targets must have 6 columns, not the shape {tuple(targets.shape)}")
-    most = targets.new_tensor([images - 1, classes - 1, 1, 1, 2, 2])
-    sound = ((targets >= 0) & (targets <= most)).all(1) & (targets[:, 4:] > 0).all(1)
+    rows, most = targets.numpy(force=True), np.array([images - 1, classes - 1, 1, 1, 2, 2])
+    sound = ((rows >= 0) & (rows <= most)).all(1) & (rows[:, 4:] > 0).all(1)
     if not sound.all():
         raise DarknetError(
-            f"the target {targets[~sound][0].tolist()} should be an image below {images}, a class "
+            f"the target {rows[~sound][0].tolist()} should be an image below {images}, a class "
             f"below {classes}, then centre x, centre y, width and height as fractions of the image"
         )
     return targets
 
 
+class _WithDelta(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, value: Tensor, raw: Tensor, delta: Tensor) -> Tensor:
+        context.save_for_backward(delta)
+        return value.clone()
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[None, Tensor, None]:
+        return None, -gradients[0] * context.saved_tensors[0], None
+
+
 def with_delta(value: Tensor, raw: Tensor, delta: Tensor) -> Tensor:
     """`value`, with minus `delta` as its gradient by `raw`."""
-    surrogate = -(delta.detach() * raw).sum()
-    return value.detach() + (surrogate - surrogate.detach())
+    return _WithDelta.apply(value.detach(), raw, delta.detach())
 
 
 def cross_entropy(probability: Tensor, target: Tensor) -> Tensor:

@@ -24,8 +24,8 @@ def yolo_loss(
     ignored = overlap > head.ignore_thresh
     if not head.ignore_any_class:
         ignored &= classes.amax(1) > 0.25
-    close = (overlap > head.truth_thresh).nonzero()[:, 0]
-    shaped = match_by_shape(head, truths, prediction.grid, size)
+    close = (overlap > head.truth_thresh).nonzero()[:, 0] if head.truth_thresh < 1 else nearest[:0]
+    shaped = match_by_shape(head, truths, prediction.slots, size)
     # A smooth Gaussian head also teaches the classes, but not the box, of the slots it ignores.
     gaussian = isinstance(head, GaussianYolo)
     hinted = ignored.nonzero()[:, 0] if gaussian and head.objectness_smooth else close[:0]
@@ -57,8 +57,9 @@ def yolo_loss(
     assigned = is_last(shaped.slot)
     if head.objectness_smooth and not gaussian:  # an assigned slot waits until its box overlaps
         assigned = is_first(shaped.slot) & (target == objectness)[shaped.slot]
-    target[shaped.slot[assigned]] = 1
-    weight[shaped.slot[assigned]] = multipliers[truths.label[shaped.truth[assigned]]]
+    chosen = assigned.nonzero()[:, 0]
+    target.index_fill_(0, shaped.slot[chosen], 1)
+    weight[shaped.slot[chosen]] = multipliers[truths.label[shaped.truth[chosen]]]
     object_value, object_delta = _objectness_terms(head, objectness, target, weight)
 
     terms = {
@@ -85,8 +86,7 @@ def _objectness_targets(
         target[close] = overlap[close] ** 2
         return target, torch.ones_like(overlap)
     target, weight = torch.zeros_like(overlap), (~ignored).float()
-    target[close] = weight[close] = 1
-    return target, weight
+    return target.index_fill_(0, close, 1), weight.index_fill_(0, close, 1)
 
 
 def _objectness_terms(
@@ -110,18 +110,21 @@ def _class_terms(
 
     `classes` has a row per distinct slot. `soft` holds a match's own target, or NaN.
     """
-    smoothing, first = head.label_smooth_eps / 2, is_first(row)
+    smoothing = head.label_smooth_eps / 2
     target, weight = torch.full_like(classes, smoothing), torch.ones_like(classes)
     own_weight = multipliers[label]
     own_target = torch.full_like(own_weight, 1 - smoothing)
-    opening = first & soft.isnan()
     if head.focal_loss:
+        first = is_first(row)
+        opening = first & soft.isnan()
         target.zero_()
         weight[row[first]] = focal_factor(classes[row[first], label[first]])[:, None]
         own_target[opening], own_weight[opening] = 1, weight[row[opening], 0]
     elif head.counters_per_class:
-        own_weight[opening] *= head.cls_normalizer
-    last = is_last(row * head.classes + label)
-    target[row[last], label[last]] = torch.where(soft.isnan(), own_target, soft)[last]
-    weight[row[last], label[last]] = own_weight[last]
+        opening = is_first(row) & soft.isnan()
+        own_weight = torch.where(opening, own_weight * head.cls_normalizer, own_weight)
+    last = is_last(row * head.classes + label).nonzero()[:, 0]
+    written = row[last], label[last]
+    target[written] = torch.where(soft.isnan(), own_target, soft)[last]
+    weight[written] = own_weight[last]
     return (weight * cross_entropy(classes, target)).sum(), weight * (target - classes)

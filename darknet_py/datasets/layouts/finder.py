@@ -4,9 +4,10 @@ from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 
-from ..errors import DarknetError, Problem
-from ..files import folders_around, locate
-from ..vision.headers import IMAGE_SUFFIXES
+from ...errors import DarknetError, Problem
+from ...files import locate
+from ...paths import tidy
+from .base import files_below, is_image, split_of
 from .formats import Annotated
 
 USUAL_FOLDERS = "JPEGImages", "images", "*20[0-9][0-9]"  # beside that of the annotations
@@ -19,10 +20,11 @@ class ImageFinder:
         self.source, self.folder = source.absolute(), folder
 
     def find(self, entry: Annotated) -> Path:
-        folders = [self.folder] if self.folder else folders_around(entry.file)
+        # A bare name is sought only near the annotation, or another dataset's image might be taken.
+        folders = [self.folder] if self.folder else entry.file.absolute().parents[:2]
         for name in filter(None, entry.candidates):
-            direct = locate(name, folders)
-            found = [direct] if direct else self._named(Path(name.replace("\\", "/")), entry.file)
+            direct = locate(name, folders if "/" in tidy(name) else folders[:1])
+            found = [direct] if direct else self._named(Path(tidy(name)), entry.file)
             if len(found) == 1:
                 return found[0]
             if found:
@@ -35,29 +37,42 @@ class ImageFinder:
         ]
         if wanted.parent.name in self._folder_names:  # val/1.jpg is not train/1.jpg
             return [each for each in found if each.parent.name == wanted.parent.name]
-        # Of several, prefer the one beside the annotation, then VOC's photo to its masks.
+        # Of several, prefer the one beside the annotation, then one of its split, then VOC's photo.
         beside = [each for each in found if each.parent.samefile(annotation.parent)]
-        return beside or [each for each in found if each.parent.name == "JPEGImages"] or found
+        split = split_of([annotation.name, *reversed(annotation.parts[-3:-1])])
+        alike = [each for each in found if split and split_of(reversed(each.parts[-3:-1])) == split]
+        photos = [each for each in found if each.parent.name == "JPEGImages"]
+        return beside or alike or photos or found
 
     @cached_property
     def _files(self) -> list[Path]:
+        return sorted({file for root in self._roots for file in files_below(root)})
+
+    @cached_property
+    def _roots(self) -> list[Path]:
         here = self.source if self.source.is_dir() else self.source.parent
-        usual = [each for name in USUAL_FOLDERS for each in here.parent.glob(name)]
-        roots = [self.folder] if self.folder else [here, *usual]
-        return sorted({file for root in roots for file in root.rglob("*")})
+        usual = [each for name in USUAL_FOLDERS for each in here.parent.glob(f"{name}/")]
+        return [self.folder] if self.folder else [here, *usual]
 
     @cached_property
     def _folder_names(self) -> set[str]:
-        return {file.name for file in self._files if not file.suffix and file.is_dir()}
+        return {folder.name for root in self._roots for folder in root.rglob("*/")}
 
     @cached_property
     def _by_stem(self) -> dict[str, list[Path]]:
         index = defaultdict(list)
         for file in self._files:
-            if file.suffix.lower() in IMAGE_SUFFIXES:
+            if is_image(file):
                 index[file.stem].append(file)
         return index
 
 
 def _lost(entry: Annotated, message: str) -> DarknetError:
-    return DarknetError(Problem(entry.file, entry.line, message, "name its folder with --images"))
+    return DarknetError(
+        Problem(
+            entry.file,
+            entry.line,
+            message,
+            "`convert --images DIR` takes the images from another folder",
+        )
+    )

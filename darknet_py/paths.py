@@ -1,0 +1,93 @@
+"""Finds what the paths in a list, a .data file or a data.yaml mean on this machine.
+
+All paths of one file start from one folder, so that no image of another dataset slips in. Unless
+that is the file's own folder, or leads into it, the choice is announced.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from .errors import DarknetError, Problem, log
+
+SAMPLE = 200  # paths that are tried from each folder
+ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+
+
+class Start(NamedTuple):
+    """Paths start from `folder`, once their `prefix` is taken off."""
+
+    folder: Path
+    prefix: str = ""
+
+    def locate(self, path: str) -> str:
+        return os.path.join(self.folder, path.removeprefix(self.prefix))
+
+    def finds(self, paths: Iterable[str]) -> tuple[str, ...]:
+        places = (self.locate(path) for path in paths)
+        return tuple(os.path.abspath(place) for place in places if os.path.exists(place))
+
+
+def tidy(written: str) -> str:
+    """A path that may be quoted, escaped for a shell or written on Windows, with plain slashes."""
+    unescaped = re.sub(r"\\([ ()&'])" if "/" in written else r"\\( )", r"\1", written.strip("\"'"))
+    return os.path.expanduser(unescaped.replace("\\", "/")).rstrip("/")
+
+
+def start_of(paths: Sequence[str], file: Path, named_in: Path | None = None) -> Start:
+    """Where the `tidy` paths that `file` holds start from. `named_in` is the .data of a list."""
+    homes = list(
+        dict.fromkeys(Path(os.path.abspath(each)).parent for each in (file, named_in or file))
+    )
+    relative = [path for path in paths if not ABSOLUTE.match(path)]
+    sample = _spread(relative or paths)
+    if not relative and any(map(os.path.exists, sample)):
+        return Start(homes[0])
+
+    # Darknet starts from the working directory, which is usually one level above the file.
+    above = homes[0].parents
+    plain = [Start(folder) for folder in (*homes, *above[:1], Path.cwd(), *above[1:])]
+    found = next((start for start in plain if start.finds(sample)), None)
+    if found and _leads_into(homes, found, sample):
+        return found
+    rebased = _rebases(sample, homes)
+    if not found and not rebased:
+        rebased = _rebases(sample, _folders_near(homes[0]) if len(paths) > 1 else [])
+    fitting = [found, *rebased] if found else rebased
+    if len(fitting) > 1:
+        first, second = (start.finds(sample)[0] for start in fitting[:2])
+        message = f"its paths may mean {first} or {second}"
+        raise DarknetError(Problem(file, None, message, "write them relative to this file"))
+    if rebased:
+        log.warning("taking %s to mean %s", rebased[0].prefix, os.path.join(rebased[0].folder, ""))
+    elif found:
+        log.warning("taking the paths in %s to start from %s", file, found.folder)
+    return fitting[0] if fitting else Start(homes[0])
+
+
+def _spread(paths: Sequence[str]) -> Sequence[str]:
+    return paths[:: len(paths) // SAMPLE + 1]
+
+
+def _leads_into(homes: list[Path], start: Start, sample: Sequence[str]) -> bool:
+    """Whether the paths mean what anybody would take them to mean."""
+    places = map(Path, start.finds(sample))
+    inside = all(any(map(place.is_relative_to, homes)) for place in places)
+    return inside or (start.folder in homes and not _rebases(sample, homes))
+
+
+def _folders_near(home: Path) -> list[Path]:
+    return [home.parent, *sorted(each for each in home.glob("[!.]*") if os.path.isdir(each))]
+
+
+def _rebases(sample: Sequence[str], folders: list[Path]) -> list[Start]:
+    """The ways to swap a shared prefix for one of the folders that find the most files."""
+    shared = os.path.commonprefix(list(sample))
+    prefixes = [shared[: slash.end()] for slash in re.finditer("/+", shared)]
+    by_files: dict[tuple[str, ...], Start] = {}
+    for start in (Start(folder, prefix) for folder in folders for prefix in prefixes):
+        by_files.setdefault(start.finds(sample), start)
+    most = max(map(len, by_files), default=0)
+    return [start for files, start in by_files.items() if len(files) == most > 0]
