@@ -13,7 +13,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from numpy.typing import NDArray
 
 from . import toom_cook
-from .processor import TILE_ROWS
+from .processor import MOST_ROWS
 
 M = TypeVar("M")  # a matrix
 N = TypeVar("N")  # a whole number
@@ -249,7 +249,7 @@ class MultiplyTiles(NamedTuple, Generic[M, N]):
         require(self.kernels.shape == (tiles.points_across, self.chunk * width), "kernels fit")
         require(self.sums.shape == (points, count * width), "the sums fit")
         require(self.halfway.shape == (2 * points, width), "the scratch holds a tile")
-        require(self.zeros.shape[1] >= TILE_ROWS * width, "there are enough zeros")
+        require(self.zeros.shape[1] >= MOST_ROWS * width, "there are enough zeros")
 
 
 def kernel_name(kind: type, *variant: int) -> str:

@@ -30,7 +30,7 @@ def convolve(code: Code, call: calls.Convolve[Matrix, Int], width: int) -> None:
                     sums += inputs (6 x 1) * weights (1 x width)
                 store the sums
 
-    Meanwhile the next block is fetched from main memory, a little with each step.
+    Meanwhile the next block and the next pixels are fetched, a little with each step.
     """
     count = code.variable(code.number(0))
     for place in code.range(call.chosen.columns):
@@ -46,7 +46,9 @@ def convolve(code: Code, call: calls.Convolve[Matrix, Int], width: int) -> None:
             for tap in code.range(call.table.columns):
                 inputs = [call.source.at(call.table.at(p, tap).load_index()) for p in pixels]
                 weights = call.weights.at(block, tap * call.source.columns * width)
+                next_pixels = inputs[-1] + call.source.pitch
                 for channel in code.range(call.source.columns):
+                    (next_pixels + channel * TILE_ROWS).prefetch(level=1)
                     weight = (weights + channel * width).load(width)
                     for total, row in zip(sums, inputs, strict=True):
                         total.value += (row + channel).broadcast(width) * weight

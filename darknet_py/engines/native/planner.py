@@ -15,7 +15,7 @@ from .calls import CURVES, Array, Output, Pool
 from .compiler import kernels_for
 from .layout import Layout, is_pointwise
 from .memory import LINE, allocate
-from .processor import TILE_ROWS, Processor
+from .processor import MOST_ROWS, TILE_ROWS, Processor
 from .program import Call, Program, Stage
 from .tables import Window, table_of
 
@@ -42,7 +42,7 @@ class Planner:
         self.scratch = self.program.new_space(per_thread=True)
         shapes = self.layout.shapes.values()
         widest = max(
-            TILE_ROWS * processor.widths[0], *(shape.channels + 4 * LINE for shape in shapes)
+            MOST_ROWS * processor.widths[0], *(shape.channels + 4 * LINE for shape in shapes)
         )
         self.zeros = allocate(processor.padded(widest))[None]
         self.numbers = np.arange(

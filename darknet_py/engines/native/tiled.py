@@ -11,13 +11,13 @@ from . import calls, toom_cook
 from .calls import Array, Output, Tiles
 from .packing import Blocks
 from .planner import Planner, part_of, split
-from .processor import TILE_ROWS
+from .processor import winograd_rows
 from .program import Call, Stage
 from .tables import Tiling
 
 # A task transforms every kernel, which many tiles repay. More than this would overflow its cache.
 TASK_TILES = 50
-CHUNK_CHANNELS = 64  # a row of points then has about as many kernels as the first cache holds
+CHUNK_KERNELS = 1024  # channels times filters. A row of points of them fits the first cache
 TASK_MULTIPLIES = 20_000_000  # under a millisecond, so that a late thread holds up little
 
 
@@ -48,7 +48,7 @@ class Tiled:
         if (key := (conv.inputs[0].size, stride, margin)) not in self.tilings:
             self.tilings[key] = Tiling(conv.inputs[0], conv.shape, stride, margin)
         tiling, source = self.tilings[key], planner.layout.source(conv.sources[0])
-        chunk = min(CHUNK_CHANNELS, source.shape[1])
+        chunk = min(CHUNK_KERNELS // packed.width, source.shape[1])
         steps = _Steps(planner, tiling, source, conv.inputs[0].channels, chunk, output)
 
         by_tiles = math.ceil(len(tiling) / TASK_TILES)
@@ -95,7 +95,8 @@ class _Steps(NamedTuple):
         kernels, sums, halfway = self.planner.scratch.matrices(
             (tiles.points_across, self.chunk * width), (points, count * width), (2 * points, width)
         )
-        groups = int(np.ceil(users[:, 1] / TILE_ROWS).sum())  # each steps once through a chunk
+        most = winograd_rows(self.planner.processor.lanes)
+        groups = int(np.ceil(users[:, 1] / most).sum())  # each steps once through a chunk
         call = calls.MultiplyTiles(
             transformed=transformed,
             tiles=tiles,

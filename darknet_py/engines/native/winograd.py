@@ -18,7 +18,8 @@ import numpy as np
 from . import calls, toom_cook
 from .kernels import storing
 from .language import Code, Int, Matrix, Pointer, Variable, Vector
-from .processor import TILE_ROWS
+from .memory import LINE
+from .processor import winograd_rows
 from .toom_cook import Transforms
 
 UNROLLED = 4  # channels in one turn of the innermost loop
@@ -103,18 +104,19 @@ def _multiply_point(
     upcoming: Variable[Pointer],
     width: int,
 ) -> None:
-    """The matrix product at one point, in near equal groups of at most six tiles."""
+    """The matrix product at one point, in near equal groups of tiles."""
+    most = winograd_rows(code.lanes)
     point = y * call.tiles.points_across + x
     first, count = (call.users.at(point, column).load_index() for column in (0, 1))
     transformed_row, kernels = chunk * call.users.rows + point, call.kernels.at(x)
     tile, end = code.variable(first), first + count
     for _ in code.repeat(lambda: tile.value < end):
         left = end - tile.value
-        group = left.divided_up(left.divided_up(TILE_ROWS))
+        group = left.divided_up(left.divided_up(most))
         inputs = call.transformed.at(transformed_row, tile.value * call.chunk)
         targets = call.sums.at(point, tile.value * width)
         earlier = targets.where(chunk >= 1, call.zeros.start)
-        for rows in code.cases(group, range(1, TILE_ROWS + 1)):
+        for rows in code.cases(group, range(1, most + 1)):
             sums = [code.variable((earlier + row * width).load(width)) for row in range(rows)]
             starts = [inputs + call.chunk * row for row in range(rows)]
             next_group = inputs + call.chunk * rows
@@ -123,8 +125,8 @@ def _multiply_point(
                     kernel = (kernels + channel * width).load(width)
                     for start, total in zip(starts, sums, strict=True):
                         total.value += (start + channel).broadcast(width) * kernel
-                for channel in channels[::2]:  # each prefetch brings 16 floats
-                    (next_group + channel * TILE_ROWS).prefetch(level=1)
+                for offset in range(0, rows * len(channels), LINE):
+                    (next_group + channels[0] * rows + offset).prefetch(level=1)
                 upcoming.value.prefetch(level=2)
                 upcoming.value += call.pace * len(channels)
             for row, total in enumerate(sums):
@@ -139,6 +141,12 @@ def _transform_back(
     tiles, row_length = call.tiles, call.tiles.points_across
     down, across = (tiles.sizes.at(tile, axis).load_index() for axis in (0, 1))
     second_half = call.users.rows
+    for place in code.range(tiles.outputs.columns):  # they arrive during the transforms
+        pixel = tiles.outputs.at(tile, place).load_index()
+        for offset in range(0, width, LINE):
+            call.output.map.at(pixel, first_filter + offset).prefetch(level=1)
+            call.output.residual.at(pixel, first_filter + offset).prefetch(level=1)
+
     for matrices in _by_size(code, down, stride):
         size, count = matrices.back.shape
         for x in code.range(toom_cook.points(across, stride)):
