@@ -16,8 +16,8 @@ from common import Timer, timer
 from darknet_py import Darknet, Detections, Detector
 from darknet_py.engines.openvino import core, settings
 from darknet_py.extras import import_extra
-from darknet_py.predict import to_detections
-from darknet_py.vision.sources import Origin
+from darknet_py.predict.detector import Sieve, to_detections
+from darknet_py.vision.origin import Origin
 from darknet_py.workers import threads
 
 HERE = Path(__file__).resolve().parent
@@ -73,7 +73,7 @@ class PlainTorch:
         maps = zip(self.heads, self.net(x.to(self.device)), strict=True)
         rows = torch.cat([head.decode(each, size) for head, each in maps], 1)[0]
         passed = rows[rows[:, 4] > 0.25].cpu().numpy()
-        return to_detections(passed, self.spec, size, 0.25, 0.45, Origin())
+        return to_detections(passed, self.spec, size, Sieve(), Origin())
 
     def in_stock_openvino(self) -> Timer:
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):

@@ -22,9 +22,30 @@ NO_MEMORY = re.compile(
     "allocate|bad_alloc|out of memory|insufficient memory|start new thread|map segment", re.I
 )
 
+ADDRESS = re.compile(r"[a-z][a-z0-9+]+://\S+", re.I)
+SHOWN_ADDRESS = re.compile(
+    r"\b(rt[sm]ps?|https?|\w+(?=://))://?(\S+)", re.I
+)  # a Path loses a slash
+# People type passwords with @ and / in them, so the login runs to the last @.
+LOGIN = re.compile(r"(?<=://)(?:[^/:]*:.*|[^/]*)@(?!\dx\.\w+$)")  # but logo@2x.png is no host
+SECRET = re.compile(
+    r"((?:user|usr|login|pass|pw|token|key|secret|auth|sig|credential)[\w-]*=)"
+    r"""(?:"[^"]*"|'[^']*'|[^&\s]+)""",
+    re.I,
+)
+
+
+def without_credentials(address: str) -> str:
+    """A stream's address or pipeline, without its login and with *** for each secret value."""
+    return SECRET.sub(r"\1***", LOGIN.sub("", address))
+
 
 def printable(text: str) -> str:
-    """The text with its control characters spelt out, as in \\x1b."""
+    """The text with its control characters spelt out, as in \\x1b, and no credentials."""
+    if ":/" in text:
+        text = SHOWN_ADDRESS.sub(
+            lambda found: without_credentials(f"{found[1]}://{found[2]}"), text
+        )
     return CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
 
 

@@ -10,7 +10,7 @@ from .errors import DarknetError, Problem
 # From each module to the extra that installs it.
 EXTRAS = {
     "openvino": "fast", "nncf": "int8", "onnx": "onnx", "onnxscript": "onnx",
-    "onnxruntime": "onnx", "faster_coco_eval": "coco",
+    "onnxruntime": "onnx", "faster_coco_eval": "coco", "supervision": "supervision",
 }  # fmt: skip
 # These libraries report usage over the network unless told otherwise before they are imported.
 TELEMETRY_OFF = {"OPENVINO_TELEMETRY_OPTOUT": "1", "ORT_DISABLE_TELEMETRY": "1"}

@@ -41,14 +41,24 @@ def threads() -> int:
     return min(int(limit), cores()) if limit.isdecimal() and int(limit) else cores()
 
 
-def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
-    """Like `map`, on threads, and only a few items ahead of the consumer."""
+def ordered_map(
+    function: Callable[[T], R],
+    items: Iterable[T],
+    workers: int,
+    urgent: Callable[[T], bool] = lambda _: False,
+    purpose: str = "map",
+) -> Iterator[R]:
+    """Like `map`, on threads, and only a few items ahead of the consumer.
+
+    The item after an `urgent` one is not taken before it is asked for. A map inside another's
+    function needs its own `purpose`, and so its own threads.
+    """
     pending: deque[Job[R]] = deque()
-    pool = lasting_threads("map", workers)
+    pool = lasting_threads(purpose, workers)
     try:
         for item in items:
             pending.append(pool.submit(partial(function, item)))
-            while pending and (len(pending) > workers + 1 or pending[0].done):
+            while pending and (len(pending) > workers + 1 or pending[0].done or urgent(item)):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -1,11 +1,17 @@
 """Paths and small builders that the tests share."""
 
+import base64
+import contextlib
+import http.server
 import json
+import mimetypes
 import os
 import re
 import shutil
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import cv2
@@ -96,10 +102,10 @@ def set_keys(path, changes):
     Cfg.read(path).with_values(changes).write(path)
 
 
-def write_video(path, frames=6):
+def write_video(path, frames=6, fps=10):
     image = cv2.imread(str(SCENE))
     codec = cv2.VideoWriter.fourcc(*("MJPG" if str(path).endswith(".avi") else "mp4v"))
-    writer = cv2.VideoWriter(str(path), codec, 10, image.shape[1::-1])
+    writer = cv2.VideoWriter(str(path), codec, fps, image.shape[1::-1])
     for number in range(frames):
         writer.write(np.roll(image, number, 1))
     writer.release()
@@ -157,3 +163,53 @@ def native_maps(plan, planes, target=None, threads=2):
         )
         for index in plan.graph.predicted_from
     ]
+
+
+class Camera(http.server.ThreadingHTTPServer):
+    """An MJPEG camera on loopback, whose frame n has the grey level n. It can also serve files.
+
+    Each connection gets as many frames as the next of `plan` says, and then stalls or is dropped.
+    """
+
+    def __init__(self, plan=(10_000,), stall=0, files=None, login=None):
+        super().__init__(("127.0.0.1", 0), CameraHandler)
+        self.plan, self.stall, self.files, self.login = list(plan), stall, files or {}, login
+        self.host, self.sent = f"127.0.0.1:{self.server_port}", 0
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def __exit__(self, *error):
+        self.shutdown()
+        self.server_close()
+
+
+class CameraHandler(http.server.BaseHTTPRequestHandler):
+    def log_message(self, *words):
+        pass
+
+    def answer(self, status, header, value):
+        self.send_response(status)
+        self.send_header(header, value)
+        self.end_headers()
+
+    def do_GET(self):
+        camera = self.server
+        given = base64.b64decode(self.headers.get("Authorization", "").removeprefix("Basic "))
+        if camera.login and given.decode() != camera.login:
+            self.answer(401, "WWW-Authenticate", 'Basic realm="camera"')
+            return
+        with contextlib.suppress(OSError):
+            if file := camera.files.get(self.path.partition("?")[0]):
+                self.answer(200, "Content-Type", mimetypes.guess_type(file)[0])
+                self.wfile.write(Path(file).read_bytes())
+                return
+            self.answer(200, "Content-Type", "multipart/x-mixed-replace; boundary=f")
+            is_player = "Lavf" in self.headers["User-Agent"]
+            for _ in range(camera.plan.pop(0) if is_player and camera.plan else 0):
+                frame = cv2.imencode(".jpg", np.full((48, 64, 3), camera.sent % 256, np.uint8))[1]
+                start = (
+                    b"--f\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % frame.size
+                )
+                self.wfile.write(start + frame.tobytes() + b"\r\n")
+                camera.sent += 1
+                time.sleep(0.01)
+            time.sleep(camera.stall)

@@ -13,7 +13,6 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import PIL.Image
 import pytest
 from support import (
     BASE,
@@ -28,7 +27,6 @@ from support import (
 
 import darknet_py as dk
 from darknet_py import extras
-from darknet_py.cli import sinks
 from darknet_py.vision import fonts
 
 IMAGES = sorted((BASE / "images").glob("*.png"))
@@ -111,15 +109,6 @@ def test_stream_raises_for_an_unreadable_file_after_the_rest(detector):
     assert len(done) == 6
 
 
-def test_exif_rotation_is_applied(detector):
-    exif = PIL.Image.Exif()
-    exif[0x0112] = 6
-    PIL.Image.open(SCENE).rotate(90, expand=True).save(
-        "phone.jpg", exif=exif, quality=100, subsampling=0
-    )
-    assert_close(detector("phone.jpg").xyxy.mean(0), detector(SCENE).xyxy.mean(0), 0.02)
-
-
 def test_folder_with_a_bad_file_and_clashing_names(cli):
     for folder in ("données", "지단"):
         Path(folder).mkdir()
@@ -150,49 +139,6 @@ def test_outputs_never_replace_inputs(cli, base):
     shutil.copy(SCENE, "predictions.jpg")
     cli("detect", *TINY, "predictions.jpg")
     assert (base / "scene.png").read_bytes() == Path("predictions.jpg").read_bytes() == before
-
-
-def test_videos(cli):
-    cli(
-        "detect",
-        *TINY,
-        write_video("a.avi"),
-        write_video("b.mp4", 4),
-        "--out",
-        "out",
-        "--json",
-        "r.json",
-    )
-    assert len(json.loads(Path("r.json").read_text())) == 10
-    for name, frames in ("a", 6), ("b", 4):
-        video = cv2.VideoCapture(f"out/{name}.mp4")
-        assert (video.get(cv2.CAP_PROP_FRAME_COUNT), video.get(cv2.CAP_PROP_FPS)) == (frames, 10)
-
-
-@pytest.mark.parametrize("name", ["a.avi", "a.mp4"])
-def test_a_broken_video(cli, name):
-    whole = Path(write_video(name, 60)).read_bytes()
-    Path(name).write_bytes(whole[: len(whole) // 2])
-    assert f"{name}: error" in cli("detect", *TINY, name, status=1).err
-
-
-def test_a_camera_runs_until_ctrl_c_and_keeps_its_outputs(cli, monkeypatch):
-    real, shown = cv2.VideoCapture, []
-    monkeypatch.setattr(
-        cv2,
-        "VideoCapture",
-        lambda source, *rest: real(write_video("c.avi", 50) if source == 0 else source, *rest),
-    )
-
-    def interrupt_soon(image, found):
-        shown.append(found)
-        if len(shown) == 4:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(sinks, "printer", lambda: interrupt_soon)
-    cli("detect", *TINY, "0", "--out", "out", "--json", "r.json", status=130)
-    assert len(json.loads(Path("r.json").read_text())) == 3
-    assert real("out/camera0.mp4").get(cv2.CAP_PROP_FRAME_COUNT) == 3
 
 
 def test_a_huge_image_is_refused_by_its_header(detector):

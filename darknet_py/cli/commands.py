@@ -23,7 +23,7 @@ def _split_model(words: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _engine_options(args: Namespace) -> dict[str, Any]:
-    keys = "names", "letterbox", "engine", "precision", "calibration", "device"
+    keys = "names", "letterbox", "size", "engine", "precision", "calibration", "device"
     return {key: getattr(args, key) for key in keys}
 
 
@@ -34,27 +34,45 @@ def _own_options(args: Namespace) -> dict[str, Any]:
 def detect(args: Namespace) -> int:
     from ..outputs import Outputs
     from ..predict import Detector
+    from ..vision.detections import class_numbers
     from ..vision.sources import count_frames, expand
-    from . import sinks
+    from . import saving, sinks
 
     model, sources = _split_model(args.words)
-    items = list(expand(sources))
-    outputs = Outputs(
-        "results", [*model, *sources, args.names, *sinks.files_of(items)], args.overwrite
-    )
+    items, failures = list(expand(sources)), sinks.Failures()
+    inputs = [*model, *sources, args.names, *saving.files_of(items)]
+    outputs, names = Outputs("results", inputs, args.overwrite), saving.FileNames(items)
     with ExitStack() as stack:
-        chosen = [sinks.printer()]
+        files, shown = [], [sinks.printer()]
         if args.json:
-            chosen.append(stack.enter_context(sinks.json_file(outputs, args.json)))
+            files.append(stack.enter_context(saving.json_file(outputs, args.json)))
         if args.out:
-            chosen.append(stack.enter_context(sinks.folder(outputs, Path(args.out), items)))
+            files.append(stack.enter_context(saving.folder(outputs, Path(args.out), names)))
+        if args.crops:
+            files.append(saving.crops(outputs, Path(args.crops), names))
         if args.show:
-            chosen.append(stack.enter_context(sinks.window()))
-        if len(chosen) == 1 and len(items) == 1 and os.path.isfile(sources[0]):
-            chosen.append(sinks.predictions_jpg(args.overwrite))
-        total = count_frames(items)
-        detector = Detector(*model, **_engine_options(args))
-        return sinks.pump(detector, items, total, chosen, args.threshold, args.nms)
+            shown.append(stack.enter_context(sinks.window()))
+        detector = Detector(*model, tile=args.tile, **_engine_options(args))
+        numbers = class_numbers(args.classes, detector.names) if args.classes else None
+        if args.labels:
+            classes = {n: detector.names[n] for n in numbers or range(len(detector.names))}
+            labelling = saving.labels(outputs, Path(args.labels), names, classes)
+            files.append(stack.enter_context(labelling))
+        if not (files or args.show) and len(items) == 1 and not os.path.isdir(sources[0]):
+            shown.append(saving.predictions_jpg(args.overwrite))
+
+        stream = detector.stream(
+            items,
+            args.threshold,
+            args.nms,
+            classes=args.classes or None,
+            agnostic_nms=args.agnostic_nms,
+            on_error=failures,
+            reconnect=args.reconnect,
+        )
+        with failures.until_stopped():
+            sinks.pump(stream, count_frames(items), files, shown)
+    return failures.status
 
 
 def classify(args: Namespace) -> int:
@@ -62,7 +80,8 @@ def classify(args: Namespace) -> int:
     from ..predict import Classifier
     from ..vision.results import writing_json_list
     from ..vision.sources import expand
-    from .sinks import Failures, files_of
+    from .saving import files_of
+    from .sinks import Failures
 
     model, sources = _split_model(args.words)
     items, failures = list(expand(sources)), Failures()
@@ -99,7 +118,7 @@ def evaluate(args: Namespace) -> None:
     page = args.report and ReportPage(
         args.report, args.overwrite, args.data, args.cfg, args.weights
     )
-    predictor = predictor_for(args.cfg, args.weights, **_engine_options(args))
+    predictor = predictor_for(args.cfg, args.weights, tile=args.tile, **_engine_options(args))
     if args.coco and isinstance(predictor, Detector):
         result = evaluate_coco(args.data, predictor, args.coco, args.split)
         text, figures = reports.of(result)

@@ -8,7 +8,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
 from ..errors import DarknetError, UsageError, explaining_memory, log, printable
@@ -33,7 +33,7 @@ class _AboveTheBar(logging.Handler):
 
 
 class _Printable:
-    """Standard output, on which a name or a path cannot send commands to the terminal."""
+    """A stream on which a name or a path can neither command the terminal nor show a password."""
 
     def __init__(self, stream: TextIO) -> None:
         self.stream = stream
@@ -57,7 +57,9 @@ def run() -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     _set_up_output()
-    args = (darknet_parser if darknet_parser.recognises(words) else parser).parse(words)
+    stderr: Any = _Printable(sys.stderr)
+    with redirect_stderr(stderr):  # argparse repeats a word that it cannot place
+        args = (darknet_parser if darknet_parser.recognises(words) else parser).parse(words)
     try:
         # SIGTERM acts as Ctrl-C does, so that drafts are removed and what is done is kept.
         interruptible = handling_interrupts(signal.default_int_handler)

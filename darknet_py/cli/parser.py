@@ -27,10 +27,29 @@ def size(text: str) -> tuple[int, int]:
     return int(sides[1]), int(sides[2] or sides[1])
 
 
+def words_between_commas(text: str) -> list[str]:
+    return [each.strip() for each in text.split(",") if each.strip()]
+
+
+NAME_LIST = {"type": words_between_commas, "action": "extend", "default": [], "metavar": "A,B"}
+
+
+def seconds(text: str) -> float:
+    if not float(text) >= 0:
+        raise ArgumentTypeError(f"{text} is not a number of seconds")
+    return float(text)
+
+
+def _tile_option(add: Callable[..., Any]) -> None:
+    about = "also look at overlapping parts of each image, by default of the network's size"
+    add("--tile", type=size, nargs="?", const=True, default=False, metavar="WxH", help=about)
+
+
 def _model_options(add: Callable[..., Any], *, engine: bool = True) -> None:
     add("--names", metavar="F", help="class names; by default, the .names file beside the model")
     add("--letterbox", action=BooleanOptionalAction, help="pad instead of stretching, or not")
     if engine:
+        add("--size", type=size, metavar="WxH", help="run the network at this size")
         add("--engine", default="auto", choices=["auto", *ENGINES])
         add("--precision", default="float32", choices=PRECISIONS)
         add("--calibration", metavar="IMAGES", help="a folder or list, for int8")
@@ -38,14 +57,20 @@ def _model_options(add: Callable[..., Any], *, engine: bool = True) -> None:
 
 
 def _add_running(command: Callable[..., Callable[..., Any]]) -> None:
-    sources = "then images, folders, .txt lists, videos, camera numbers or stream addresses"
+    sources = "then images, folders, globs, .txt lists, videos, camera numbers or addresses"
     add = command("detect", commands.detect, "find objects in images and video")
     add("words", nargs="+", metavar="MODEL SOURCE", help=f"{MODEL}; {sources}")
     add("--threshold", type=fraction, default=0.25, metavar="T", help="least confidence (0.25)")
     add("--nms", type=fraction, default=0.45, metavar="T", help="overlap that suppresses (0.45)")
+    add("--agnostic-nms", action="store_true", help="give each object one class")
+    add("--classes", **NAME_LIST, help="keep only these, by name or number")
+    _tile_option(add)
     add("--json", metavar="F", help="write Darknet's result.json layout")
     add("--out", metavar="DIR", help="write annotated images and videos")
+    add("--crops", metavar="DIR", help="write each object, in a folder for its class")
+    add("--labels", metavar="DIR", help="write the images with labels, to correct and train on")
     add("--show", action="store_true", help="show them in a window; q quits")
+    add("--reconnect", type=seconds, default=30, metavar="S", help="try a lost camera so long (30)")
     _model_options(add)
 
     add = command("classify", commands.classify, "give the likeliest classes of images")
@@ -65,6 +90,7 @@ def _add_running(command: Callable[..., Callable[..., Any]]) -> None:
     add("--iou", type=fraction, metavar="T", help="overlap that makes a hit (0.5)")
     add("--points", type=int, metavar="N", help="recall points; 0 is the exact area")
     add("--threshold", type=fraction, metavar="T", help="for precision and recall (0.25)")
+    _tile_option(add)
     _model_options(add)
 
     add = command("export", commands.export, "write a model as ONNX, decode included")
@@ -96,14 +122,7 @@ def _add_editing(command: Callable[..., Callable[..., Any]]) -> None:
     add("--classes", type=int, metavar="N")
     add("--names", metavar="F", help="the new classes; those of the same name keep their weights")
     add("--old-names", metavar="F", help="the present classes, if no .names lies beside the model")
-    add(
-        "--keep",
-        type=lambda text: [each.strip() for each in text.split(",") if each.strip()],
-        action="extend",
-        default=[],
-        metavar="A,B",
-        help="cut the model to these classes",
-    )
+    add("--keep", **NAME_LIST, help="cut the model to these classes")
     add(
         "--add-head",
         type=int,
@@ -190,5 +209,15 @@ def parse(words: list[str]) -> Namespace:
     for add_group in (_add_running, _add_editing, _add_training):
         add_group(command)
     if words and words[0] in parsers.choices:  # so that options may stand between the files
-        return parsers.choices[words[0]].parse_intermixed_args(words[1:])
+        return parsers.choices[words[0]].parse_intermixed_args(_bare_tile_last(words[1:]))
     return root.parse_args(words)
+
+
+def _bare_tile_last(words: list[str]) -> list[str]:
+    """In `--tile photo.jpg`, argparse would take the photo for a size. 0 to 9 are cameras."""
+    if "--tile" not in words[:-1]:
+        return words
+    place = words.index("--tile")
+    if re.fullmatch(r"\d[\dxX,*]+", words[place + 1]):
+        return words
+    return [*words[:place], *words[place + 1 :], "--tile"]

@@ -9,7 +9,8 @@ import numpy as np
 from ..cfg.datafile import write_names
 from ..files import StrPath, write_text
 from ..vision.boxes import Floats, iou_matrix, to_centres
-from ..vision.images import Image, write_image
+from ..vision.images import write_image
+from ..vision.pixels import Image
 from .labels import write_labels
 
 NAMES = ["circle", "square", "triangle", "star", "cross"]

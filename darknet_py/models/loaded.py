@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..cfg.graph import Graph, Resize
+from ..cfg.resolve import resolve
 from ..cfg.sections import Shape
 from ..errors import DarknetError, Problem, UsageError
 from ..files import blaming
@@ -58,10 +59,13 @@ class Loaded:
     weights: Weights
 
     @classmethod
-    def of(cls, model: Model, letterbox: bool | None = None) -> "Loaded":
-        """`letterbox` overrides the cfg's own resize."""
+    def of(
+        cls, model: Model, letterbox: bool | None = None, size: tuple[int, int] | None = None
+    ) -> "Loaded":
+        """`letterbox` and `size` override the cfg's own."""
         graph = model.checked("prediction error").graph
         weights = model.read_weights()
+        graph = _at_size(graph, *size) if size else graph
         return cls(Spec.of(graph, model.classes.labels).with_letterbox(letterbox), graph, weights)
 
 
@@ -77,18 +81,35 @@ def load(
     weights: AnyWeights = None,
     names: Names = None,
     letterbox: bool | None = None,
+    size: tuple[int, int] | None = None,
 ) -> Loaded | Exported:
     """The model in any form that `Model.trained` takes, or an .onnx file."""
     if isinstance(cfg, str | os.PathLike) and Path(cfg).suffix.lower() == ".onnx":
         cfg = _read_export(Path(cfg))
     if not isinstance(cfg, Loaded | Exported):
-        return Loaded.of(Model.trained(cfg, weights, names), letterbox)
+        return Loaded.of(Model.trained(cfg, weights, names), letterbox, size)
     if weights is not None:
         raise UsageError("an export holds its own weights, and takes no others")
+    if size and size != cfg.spec.input.size:
+        raise UsageError("an export runs at its own size: for another, use its cfg and weights")
     spec = cfg.spec.with_letterbox(letterbox)
     if names is not None:
         spec = replace(spec, names=Classes.given(names, len(spec.names), not spec.detects).labels)
     return replace(cfg, spec=spec)
+
+
+def _at_size(graph: Graph, width: int, height: int) -> Graph:
+    resized = resolve(graph.cfg.with_values({0: {"width": width, "height": height}}))
+    if resized.sound and resized.floats == graph.floats:
+        return resized
+    if resized.sound:
+        hint = "the number of its weights depends on the size"
+    else:
+        hint = str(next(each for each in resized.problems if each.severity == "error"))
+        if width % 32 or height % 32:
+            nearest = (max(round(side / 32), 1) * 32 for side in (width, height))
+            hint = "sides are as a rule multiples of 32: try {}x{}".format(*nearest)
+    raise DarknetError(Problem(graph.cfg.path, None, f"it cannot run at {width}x{height}", hint))
 
 
 def _read_export(path: Path) -> Exported:

@@ -9,7 +9,7 @@ import numpy as np
 from ..cfg.sections import BoxHead, Net
 from ..vision.boxes import Floats, to_centres, to_corners
 from ..vision.geometry import Size
-from ..vision.images import Image
+from ..vision.pixels import Image
 from .photometric import add_noise, blur, recolour
 
 Sample = tuple[Image, Floats]  # with rows of class, centre x, centre y, width, height

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from ..errors import DarknetError, log
 from ..evaluation.figures import Evaluation
 from ..files import blaming, replacing, write_text
-from ..vision.images import Image
+from ..vision.pixels import Image
 from .job import Job
 from .page import RunPage
 from .run import History, Run

@@ -7,7 +7,8 @@ import numpy as np
 from ..cfg.graph import Graph
 from ..cfg.sections import BoxHead
 from ..datasets.split import Split
-from ..vision.images import Image, read_image
+from ..vision.images import read_image
+from ..vision.pixels import Image
 
 KEPT_BYTES = 1 << 30
 JPEG_SUFFIXES = ".jpg", ".jpeg", ".jfif"

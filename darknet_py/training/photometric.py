@@ -5,7 +5,7 @@ import numpy as np
 
 from ..cfg.sections import Net
 from ..vision.boxes import Floats
-from ..vision.images import Image
+from ..vision.pixels import Image
 from .schedule import either_way
 
 LEVELS = np.arange(256)

@@ -14,7 +14,7 @@ from ..models.loaded import Loaded, Spec
 from ..nn.network import Network
 from ..predict import Classifier, Detector
 from ..vision.draw import draw
-from ..vision.images import Image
+from ..vision.pixels import Image
 
 PICTURES = 4
 

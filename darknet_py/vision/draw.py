@@ -2,13 +2,16 @@
 
 import colorsys
 import threading
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
-from .detections import Detections
 from .fonts import font_for
-from .images import Image, with_channels
+from .pixels import Image, with_channels
+
+if TYPE_CHECKING:
+    from .detections import Detections
 
 Colour = tuple[int, ...]
 
@@ -21,12 +24,22 @@ def colour_of(number: int) -> Colour:
     return tuple(round(255 * part) for part in reversed(rgb))
 
 
-def draw(image: Image, found: Detections, *, scores: bool = True) -> Image:
-    """A colour copy of the image, with each detection's box, name and confidence."""
-    picture = with_channels(image, 3).copy()
+def draw(image: Image, found: "Detections", *, scores: bool = True) -> Image:
+    """A colour copy of the image, with each detection's box, name and confidence.
+
+    >>> cv2.imwrite("boxes.jpg", draw(image, detector(image)))
+    """
+    return draw_on(with_channels(image, 3).copy(), found, scores)
+
+
+def draw_on(picture: Image, found: "Detections", scores: bool = True) -> Image:
+    """As `draw`, on the colour image itself."""
     height, width = picture.shape[:2]
-    thickness, text_size = max(round((height + width) / 700), 1), max((height + width) // 80, 11)
     found = found.shown()
+    # Labels grow with the image, but not so far that they would hide many small objects.
+    usual_box = np.median(found.xyxy[:, 2:] - found.xyxy[:, :2]) if len(found) else 0
+    text_size = max(int(min((height + width) // 80, max(usual_box / 4, 24))), 11)
+    thickness = max(round(text_size / 8.75), 1)
     corners = np.clip(found.xyxy.round(), 0, [width - 1, height - 1] * 2).astype(int).tolist()
     rows = list(zip(corners, found.confidence, found.class_id.tolist(), found.names, strict=True))
     for (x1, y1, x2, y2), _, number, _ in reversed(rows):

@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .geometry import Placement, Size
-from .images import Image
+from .pixels import Image
 
 Pixels = NDArray[np.float32]  # as an Image, with its 0..255 in floats
 
@@ -37,9 +37,9 @@ def _resize(image: Image, size: Size, start: Size, shown: Size) -> Pixels:
     if step_y > 4:  # most rows of a large photograph are never read, so do not convert them
         above, share = np.divmod(step_y * (start[1] + np.arange(shown[1])), 1)
         upper, lower = (image.take(above.astype(int) + n, 0, mode="clip") for n in (0, 1))
-        floats = upper + share.astype(np.float32)[:, None, None] * np.subtract(
-            lower, upper, dtype=np.float32
-        )
+        floats = np.subtract(lower, upper, dtype=np.float32)
+        floats *= share.astype(np.float32)[:, None, None]
+        floats += upper
         warp[1] = 0, 1, 0
     else:
         floats = image.astype(np.float32)

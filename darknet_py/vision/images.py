@@ -1,59 +1,106 @@
 """Reading and writing images, which are (height, width, channels), 8-bit, in OpenCV's BGR order."""
 
 import io
+import math
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
 import PIL.Image
-from numpy.typing import NDArray
 
-from ..errors import DarknetError, Problem
+from .. import limits
+from ..errors import DarknetError, Problem, log
 from ..files import StrPath, blaming, replacing
-from .headers import image_size
+from .headers import Encoded, Header, ImageFile, image_error, name_of, opened, read_header
+from .pixels import Image, for_network, from_pillow
 
-Image = NDArray[Any]
-
-READ_MODES = {1: cv2.IMREAD_GRAYSCALE, 4: cv2.IMREAD_UNCHANGED}
 REDUCTIONS = {
     1: 0,
     2: cv2.IMREAD_REDUCED_GRAYSCALE_2,  # with IMREAD_COLOR, these are the flags for colour
     4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
     8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
 }
+LARGE_PIXELS = 16_000_000
 JPEG_END = b"\xff\xd9"
-CONVERSIONS = {
-    (1, 3): cv2.COLOR_GRAY2BGR,
-    (1, 4): cv2.COLOR_GRAY2BGRA,
-    (3, 1): cv2.COLOR_BGR2GRAY,
-    (3, 4): cv2.COLOR_BGR2BGRA,
-    (4, 1): cv2.COLOR_BGRA2GRAY,
-    (4, 3): cv2.COLOR_BGRA2BGR,
-}
+# For each EXIF orientation: whether rows become columns, and then cv2.flip's code.
+TURNS = {
+    1: (False, None), 2: (False, 1), 3: (False, -1), 4: (False, 0),
+    5: (True, None), 6: (True, 1), 7: (True, -1), 8: (True, 0),
+}  # fmt: skip
 
 
-def read_image(path: StrPath, channels: int = 3, reduction: int = 1) -> Image:
-    """The image, upright by its EXIF orientation.
+def read_image(file: ImageFile, channels: int = 3, reduction: int = 1) -> Image:
+    """The image, upright, with the size that its header gives.
 
     A `reduction` of 2, 4 or 8 makes it that many times smaller, which a JPEG decodes faster.
     """
-    image_size(path)  # refuses what is not an image, or too large
-    with blaming(path, "read"):
-        data = Path(path).read_bytes()  # cv2.imread fails on some paths on Windows
-    mode = READ_MODES.get(channels, cv2.IMREAD_COLOR) | REDUCTIONS[reduction]
-    image = _decode(data, mode)
-    if image is None and _lacks_only_its_end(data):
-        image = _decode(data + JPEG_END, mode)
+    header = read_header(file)
+    if len(header.pages) > 1:
+        message = f"only the first of its {len(header.pages)} pages is read"
+        log.warning("%s", Problem(name_of(file), None, message, "`detect` reads all", "warning"))
+    if header.format == "JPEG":
+        image = _decode_jpeg(file, header, channels, reduction)
+    elif header.format in ("AVIF", "GIF"):  # OpenCV leaves the first's 10 bits unscaled
+        with opened(file) as picture:
+            image = from_pillow(picture)
+    else:
+        image = _decode_file(file, header, cv2.IMREAD_UNCHANGED)
     if image is None:
-        raise DarknetError(Problem(Path(path), None, "the image is damaged or cut short"))
-    return with_channels(
-        (image // 256).astype(np.uint8) if image.dtype == np.uint16 else image, channels
-    )
+        raise image_error(file, "the image is damaged or cut short")
+    image = _finished(image, file, header, channels)
+    if reduction > 1 and header.format != "JPEG":
+        size = [-(-side // reduction) for side in header.size]
+        image = np.atleast_3d(cv2.resize(image, size, interpolation=cv2.INTER_AREA))
+    return image
 
 
-def _decode(data: bytes, mode: int) -> Image | None:
+def read_pages(file: ImageFile, channels: int = 3) -> Iterator[Image]:
+    """Each page of a TIFF, or each frame of an animated image."""
+    header = read_header(file)
+    with opened(file) as picture:
+        for number in header.pages:
+            picture.seek(number)
+            if picture.width * picture.height > limits.IMAGE_PIXELS:
+                raise PIL.Image.DecompressionBombError
+            yield _finished(from_pillow(picture), file, header, channels)
+
+
+def _finished(image: Image, file: ImageFile, header: Header, channels: int) -> Image:
+    if image.dtype not in (np.uint8, np.uint16):
+        message = f"its pixels are {image.dtype}, whose range of brightness is not known"
+        raise image_error(file, message, "save it with 8 or 16 bits")
+    transposed, flip = TURNS[header.orientation]
+    image = cv2.transpose(image) if transposed else image
+    image = image if flip is None else cv2.flip(image, flip, image)
+    return for_network(image, channels, name_of(file))
+
+
+def _contents(file: ImageFile) -> bytes:
+    if isinstance(file, Encoded):
+        return file.contents
+    with blaming(file, "read"):
+        return Path(file).read_bytes()
+
+
+def _decode_jpeg(file: ImageFile, header: Header, channels: int, reduction: int) -> Image | None:
+    colour = cv2.IMREAD_GRAYSCALE if channels == 1 else cv2.IMREAD_COLOR
+    mode = colour | REDUCTIONS[reduction] | cv2.IMREAD_IGNORE_ORIENTATION
+    image = _decode_file(file, header, mode)
+    if image is None and _lacks_only_its_end(data := _contents(file)):
+        return _decode_file(Encoded(data + JPEG_END), header, mode)
+    return image
+
+
+def _decode_file(file: ImageFile, header: Header, mode: int) -> Image | None:
+    """imdecode holds the pixels twice. imread does not, but fills up a JPEG that is cut short."""
+    data = _contents(file)
+    is_large = math.prod(header.size) > LARGE_PIXELS and not isinstance(file, Encoded)
+    is_whole = header.format != "JPEG" or data.endswith(JPEG_END)
     try:
+        if is_large and is_whole and str(file).isascii():  # on Windows it opens no other path
+            del data
+            return cv2.imread(str(file), dst=None, flags=mode)
         return cv2.imdecode(np.frombuffer(data, np.uint8), mode)
     except cv2.error as error:
         if error.code == cv2.Error.StsNoMem:
@@ -71,23 +118,6 @@ def _lacks_only_its_end(data: bytes) -> bool:
     except (OSError, SyntaxError, ValueError):
         return False
     return first == second
-
-
-def with_channels(image: Image, channels: int) -> Image:
-    if not isinstance(image, np.ndarray) or image.dtype != np.uint8 or image.ndim not in (2, 3):
-        got = (
-            f"{image.dtype} {image.shape}"
-            if isinstance(image, np.ndarray)
-            else type(image).__name__
-        )
-        raise DarknetError(f"expected a path, or a uint8 array as cv2.imread gives it; got {got}")
-    image = np.atleast_3d(image)
-    change = image.shape[2], channels
-    if not image.size or (change[0] != channels and change not in CONVERSIONS):
-        raise DarknetError(f"expected an image (height, width, {channels}); got {image.shape}")
-    return (
-        image if change[0] == channels else np.atleast_3d(cv2.cvtColor(image, CONVERSIONS[change]))
-    )
 
 
 def write_image(path: StrPath, image: Image) -> None:

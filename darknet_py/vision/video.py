@@ -1,95 +1,156 @@
-"""Reading video files, cameras and streams, and writing video."""
+"""Opening a video, a camera or a stream, and reading one that has an end."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import cv2
 
 from .. import limits
-from ..errors import DarknetError, Problem
-from ..files import StrPath, blaming
-from ..outputs import Outputs
-from .images import Image
+from ..errors import DarknetError, Problem, without_credentials
+from ..files import blaming
+from .origin import Origin
+from .pixels import Image
+from .witness import READ_AHEAD, Witness
 
-CODECS = {".mp4": "mp4v", ".m4v": "mp4v", ".mov": "mp4v", ".avi": "MJPG", ".mkv": "mp4v"}
-VIDEO_SUFFIXES = {*CODECS, ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".ts", ".mts", ".3gp"}
+VIDEO_SUFFIXES = {
+    ".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".ts", ".mts",
+    ".3gp",
+}  # fmt: skip
 USUAL_FPS = 25.0
+STALL_SECONDS = 10  # without a frame, after which a stream counts as lost
+MOST_FAILURES = 1000  # reads in a row. A damaged frame fails as the end does, so reading goes on
+SHORT_SECONDS = 0.25  # an end that comes this much early is looked into
+MOST_NAMED = 5  # places of damage
+OPTIONS = "OPENCV_FFMPEG_CAPTURE_OPTIONS"
+
+_setting_options = threading.Lock()
 
 
 class Video:
-    """A file, a camera's number or a stream's address."""
+    """A file, a camera's number, a stream's address or a GStreamer pipeline."""
 
     def __init__(self, source: Path | int | str) -> None:
         self.source = source
-        self.name = f"camera{source}" if isinstance(source, int) else str(source)
-
-    @contextmanager
-    def _capture(self) -> Iterator[cv2.VideoCapture]:
-        if isinstance(self.source, Path):
-            with blaming(self.source, "read"):
-                self.source.open("rb").close()
-            capture = cv2.VideoCapture(os.path.abspath(self.source), cv2.CAP_FFMPEG)
+        if isinstance(source, str):
+            self.name = without_credentials(source)
         else:
-            capture = cv2.VideoCapture(self.source)
-        try:
-            if not capture.isOpened():
-                raise self._error("cannot open it as a video")
-            pixels = capture.get(cv2.CAP_PROP_FRAME_WIDTH) * capture.get(cv2.CAP_PROP_FRAME_HEIGHT)
-            if pixels > limits.IMAGE_PIXELS:
-                raise self._error(f"its frames are over {limits.IMAGE_PIXELS:,} pixels")
-            yield capture
-        finally:
-            capture.release()
+            self.name = f"camera{source}" if isinstance(source, int) else str(source)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def open(self) -> cv2.VideoCapture:
+        capture = self._capture()
+        if not capture.isOpened():
+            if isinstance(self.source, Path):
+                raise self.error("cannot open it as a video")
+            raise self.error("cannot open it", "is it on, and are the address and login right?")
+        pixels = capture.get(cv2.CAP_PROP_FRAME_WIDTH) * capture.get(cv2.CAP_PROP_FRAME_HEIGHT)
+        if pixels > limits.IMAGE_PIXELS:
+            raise self.error(f"its frames are over {limits.IMAGE_PIXELS:,} pixels")
+        return capture
+
+    def _capture(self) -> cv2.VideoCapture:
+        source = self.source
+        if isinstance(source, int) or str(source).startswith("/dev/video"):
+            return cv2.VideoCapture(source)
+        if isinstance(source, Path):
+            with _by_index(source):
+                return cv2.VideoCapture(os.path.abspath(source), cv2.CAP_FFMPEG)
+        backend = cv2.CAP_GSTREAMER if is_pipeline(source) else cv2.CAP_FFMPEG
+        if is_pipeline(source) and not cv2.videoio_registry.hasBackend(backend):
+            hint = "PyPI's builds lack it: use the OpenCV of your system or of JetPack"
+            raise self.error("this OpenCV cannot run a GStreamer pipeline", hint)
+        patience = int(1000 * STALL_SECONDS)
+        timeouts = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, patience]
+        timeouts += [cv2.CAP_PROP_READ_TIMEOUT_MSEC, patience]
+        return cv2.VideoCapture(source, backend, timeouts)
+
+    def is_live(self, capture: cv2.VideoCapture) -> bool:
+        """A video file on a server has a length, and is read as any file."""
+        if isinstance(self.source, Path):
+            return self.source.is_char_device()
+        return isinstance(self.source, int) or capture.get(cv2.CAP_PROP_FRAME_COUNT) <= 0
 
     def length(self) -> int | None:
         """The number of frames that a file declares."""
-        if not isinstance(self.source, Path):
+        if not (isinstance(self.source, Path) and self.source.is_file()):
             return None
-        with self._capture() as capture:
-            return max(int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0) or None
+        return max(int(self.open().get(cv2.CAP_PROP_FRAME_COUNT)), 0) or None
 
-    def frames(self) -> Iterator[tuple[Image, float]]:
-        """Each frame, with the rate in frames per second."""
-        with self._capture() as capture:
-            fps, declared = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
-            count = 0
-            while (frame := capture.read()[1]) is not None:
-                count += 1
-                yield frame, fps if 0 < fps < 1000 else USUAL_FPS
-        # Other containers only estimate their length, and an edit list may hide a few frames.
-        counted = Path(self.name).suffix.lower() in (".mp4", ".m4v", ".mov", ".avi")
-        if not count or (counted and count < 0.9 * declared):
-            raise self._error(f"the video is damaged: it ends after {count} frames")
+    def error(self, message: str, hint: str = "") -> DarknetError:
+        return DarknetError(Problem(self.name, None, message, hint))
 
-    def _error(self, message: str) -> DarknetError:
-        return DarknetError(Problem(self.name, None, message))
+
+def is_pipeline(name: str) -> bool:
+    return "!" in name and "appsink" in name.rpartition("!")[2]
+
+
+def rate_of(capture: cv2.VideoCapture) -> float:
+    fps = capture.get(cv2.CAP_PROP_FPS)
+    return fps if 0 < fps < 10_000 else USUAL_FPS
 
 
 @contextmanager
-def writing_video(
-    outputs: Outputs, path: StrPath, fps: float, first: Image
-) -> Iterator[Callable[[Image], None]]:
-    """A function that appends a frame. All frames take the size of `first`."""
-    codec, size = CODECS.get(Path(path).suffix.lower()), (first.shape[1], first.shape[0])
-    if codec is None:
-        raise DarknetError(
-            Problem(Path(path), None, f"use a name that ends in {', '.join(CODECS)}")
-        )
-    written = 0
-
-    def append(frame: Image) -> None:
-        nonlocal written
-        writer.write(frame if frame.shape == first.shape else cv2.resize(frame, size))
-        written += 1
-
-    with outputs.writing(path) as draft:
-        writer = cv2.VideoWriter(str(draft), cv2.VideoWriter.fourcc(*codec), fps, size)
+def _by_index(file: Path) -> Iterator[None]:
+    """Have FFmpeg read an AVI by its index. It would else skip damage, and renumber the rest."""
+    with blaming(file, "read"), open(file, "rb") as stream:
+        is_avi = file.is_file() and stream.read(4) == b"RIFF"
+    if not is_avi or OPTIONS in os.environ:
+        yield
+        return
+    with _setting_options:
+        os.environ[OPTIONS] = "fflags;+sortdts"  # OpenCV takes FFmpeg's options in no other way
         try:
-            yield append
+            yield
         finally:
-            writer.release()
-        # OpenCV's writer reports no errors, so ask the file.
-        if cv2.VideoCapture(str(draft), cv2.CAP_FFMPEG).get(cv2.CAP_PROP_FRAME_COUNT) < written - 1:
-            raise OSError("the video could not be completed; is the disk full?")
+            del os.environ[OPTIONS]
+
+
+def recorded_frames(video: Video, capture: cv2.VideoCapture) -> Iterator[tuple[Origin, Image]]:
+    """Every frame that can be decoded. Damage is raised after the last.
+
+    A frame after damage has the number that its time gives. A gap in the times is also normal at
+    a variable frame rate, as an early end is where the sound lasts longer, so a witness decides.
+    """
+    fps, declared = rate_of(capture), capture.get(cv2.CAP_PROP_FRAME_COUNT)
+    period, count = 1 / fps, 0
+    number, seconds = -1, -period
+    damage: list[str] = []
+    unsettled = 0  # after damage, frames are missing here and there until this many have been read
+    source = os.path.abspath(video.source) if isinstance(video.source, Path) else str(video.source)
+    with closing(Witness(source)) as witness:
+        for image, failed in _decoded(capture):
+            gap = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000 - seconds
+            gap = gap if gap > 0 else period  # a bare stream has no times
+            lost = round(gap / period) - 1 if count else 0
+            # A recording that starts between key frames starts with failures, and is sound.
+            if count < unsettled:
+                number += max(lost, 0)
+            elif count and (failed or (lost > 0 and witness.saw_damage(count))):
+                damage.append(f"near frame {number + 2}")
+                number, unsettled = number + max(lost, 0), count + READ_AHEAD
+            number, seconds, count = number + 1, seconds + gap, count + 1
+            yield Origin(video.name, number, fps, seconds), image
+        missing = declared * period - (seconds + period)
+        if not count or (missing > SHORT_SECONDS and witness.saw_damage(count)):
+            damage.append(f"at its end, which comes after frame {number + 1}")
+    if damage:
+        message = f"the video is damaged {', and '.join(damage[:MOST_NAMED])}"
+        raise video.error(message, f"the {count} frames that could be read were used")
+
+
+def _decoded(capture: cv2.VideoCapture) -> Iterator[tuple[Image, bool]]:
+    """Each frame, and whether a read failed just before it."""
+    failures, failing_since = 0, time.monotonic()
+    while failures < MOST_FAILURES and time.monotonic() - failing_since < STALL_SECONDS:
+        image = capture.read()[1]
+        if image is None:
+            failures += 1
+        else:
+            yield image, bool(failures)
+            failures, failing_since = 0, time.monotonic()

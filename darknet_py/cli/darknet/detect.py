@@ -19,12 +19,13 @@ from ...files import BOM, decode, locate, split_lines
 from ...models.model import Model
 from ...outputs import Outputs
 from ...predict import Classifier, Detector
-from ...vision.boxes import to_centres, to_corners
 from ...vision.detections import Detections
-from ...vision.images import Image, read_image
-from ...vision.sources import Origin, count_frames, expand
+from ...vision.images import read_image
+from ...vision.origin import Origin
+from ...vision.pixels import Image
+from ...vision.sources import count_frames, expand
 from ...vision.video import Video
-from .. import sinks
+from .. import saving, sinks
 
 PROMPT = "Enter Image Path: "
 BOX = "left_x: {:4.0f}   top_y: {:4.0f}   width: {:4.0f}   height: {:4.0f}"
@@ -55,9 +56,10 @@ def test(args: Namespace) -> int:
     detector = open_detector(args)
     outputs = Outputs("results", [args.data, args.cfg, args.weights, args.image], args.overwrite)
     with ExitStack() as stack:
-        chosen = [_printer(args.ext_output), sinks.predictions_jpg(args.overwrite)]
+        picture = saving.predictions_jpg(args.overwrite)
+        chosen = [_printer(args.ext_output), lambda image, found: picture(image.copy(), found)]
         if args.out:
-            chosen.append(stack.enter_context(sinks.json_file(outputs, args.out)))
+            chosen.append(stack.enter_context(saving.json_file(outputs, args.out)))
         if args.save_labels:
             chosen.append(_save_labels)
         if sinks.has_display() and not args.dont_show:
@@ -91,7 +93,7 @@ def demo(args: Namespace) -> int:
         raise DarknetError(f"{args.video} is not a video: use `detector test` for images")
 
     def report(image: Image, found: Detections) -> None:
-        now, frames = time.monotonic(), (found.origin.frame or 0) + 1
+        now, frames = time.monotonic(), (found.origin.frame or 0) + 1 - found.origin.dropped
         print("Objects:\n")
         print_objects(image, found)
         print(
@@ -100,13 +102,17 @@ def demo(args: Namespace) -> int:
         times[1] = now
 
     with ExitStack() as stack:
-        chosen: list[sinks.Sink] = [report]
+        files, failures = [], sinks.Failures()
+        shown: list[sinks.Sink] = [report]
         if args.out_filename:
             outputs.claim(args.out_filename)
-            chosen.append(stack.enter_context(sinks.videos(outputs, lambda _: args.out_filename)))
+            files.append(stack.enter_context(saving.videos(outputs, lambda _: args.out_filename)))
         if sinks.has_display() and not args.dont_show:
-            chosen.append(stack.enter_context(sinks.window()))
-        return sinks.pump(detector, items, count_frames(items), chosen, args.thresh)
+            shown.append(stack.enter_context(sinks.window()))
+        with failures.until_stopped():
+            stream = detector.stream(items, args.thresh, on_error=failures)
+            sinks.pump(stream, count_frames(items), files, shown)
+    return failures.status
 
 
 def _for_each_image(given: str | None, channels: int, handle: Callable[[Path, Image], None]) -> int:
@@ -159,7 +165,7 @@ def _save_labels(image: Image, found: Detections) -> None:
     if present := next(filter(os.path.exists, places), None):
         log.warning("%s exists and is kept; remove it to have it written again", present)
         return
-    best = found[np.sort(np.unique(found.relative, axis=0, return_index=True)[1])]
-    rows = np.column_stack([best.class_id, to_centres(to_corners(best.relative).clip(0, 1))])
+    best = found.best_classes().clipped()
+    rows = np.column_stack([best.class_id, best.relative])
     path = places[-1] if os.path.isdir(os.path.dirname(places[-1])) else places[0]
     write_labels(path, rows[rows[:, 3:].min(1) >= 1e-4], digits=4)

@@ -1,0 +1,152 @@
+"""Writes video that a browser plays, and that lasts as long as its source.
+
+The ffmpeg program encodes it, if it is installed. OpenCV's own encoder is many times slower, and
+takes only even sizes and a constant rate.
+"""
+
+import shutil
+import struct
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+import cv2
+
+from ..errors import DarknetError, Problem, log
+from ..files import StrPath
+from ..outputs import Outputs
+from .geometry import Size
+from .pixels import Image
+
+Append = Callable[[Image, float], None]  # takes a frame and its time in seconds
+
+SUFFIXES = ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi"
+TICKS = 90_000  # in a second
+H264 = "libx264 -preset superfast -crf 23"
+VP9 = "libvpx-vp9 -deadline realtime -cpu-used 8 -row-mt 1 -crf 32 -b:v 0"
+ENDED_BY_SIGNAL = 255  # ffmpeg has then finished its file. A service manager signals all processes
+
+
+@contextmanager
+def writing_video(outputs: Outputs, path: StrPath, fps: float, size: Size) -> Iterator[Append]:
+    """A function that appends a frame. Frames of another size are resized."""
+    if Path(path).suffix.lower() not in SUFFIXES:
+        message = f"use a name that ends in {', '.join(SUFFIXES)}"
+        raise DarknetError(Problem(Path(path), None, message))
+    encoder = _through_ffmpeg if "libvpx-vp9" in _ask_ffmpeg("-encoders") else _through_opencv
+    with outputs.writing(path) as draft, encoder(draft, fps, size) as append:
+        yield lambda frame, seconds: append(_even(frame, size), seconds)
+
+
+def _even(frame: Image, size: Size) -> Image:
+    """Colour is stored for squares of four pixels, so an odd side repeats its last line."""
+    if frame.shape[1::-1] != size:
+        frame = cv2.resize(frame, size)
+    right, bottom = size[0] % 2, size[1] % 2
+    if right or bottom:
+        frame = cv2.copyMakeBorder(frame, 0, bottom, 0, right, cv2.BORDER_REPLICATE)
+    return frame
+
+
+@cache
+def _ask_ffmpeg(question: str) -> str:
+    """Empty if there is no ffmpeg."""
+    if not (program := shutil.which("ffmpeg")):
+        return ""
+    answer = subprocess.run(
+        [program, *question.split()], capture_output=True, stdin=subprocess.DEVNULL
+    )
+    return answer.stdout.decode(errors="replace")
+
+
+def _ffmpeg_options(suffix: str, fps: float, size: Size) -> str:
+    width, height = size
+    options = f"-vf crop={width}:{height}:0:0:exact=1 -colorspace smpte170m"
+    is_recent = "-fps_mode" in _ask_ffmpeg("-h long")  # 5.1 or later
+    mode = "-fps_mode" if is_recent else "-vsync"
+    if suffix == ".avi":  # it has no times
+        return f"{options} {mode} cfr -r {fps} -c:v mjpeg -q:v 3"
+    takes_h264 = suffix != ".webm" and not (width % 2 or height % 2)
+    codec = H264 if takes_h264 and "libx264" in _ask_ffmpeg("-encoders") else VP9
+    if suffix not in (".mkv", ".webm"):
+        options += " -f mp4"
+    if is_recent:  # it would else guess how long the last frame lasts
+        options += f" -bsf:v setts=pts=PTS:dts=DTS:duration={1 / fps}/TB"
+    return f"{options} {mode} passthrough -enc_time_base 1:{TICKS} -c:v {codec}"
+
+
+@contextmanager
+def _through_ffmpeg(file: Path, fps: float, size: Size) -> Iterator[Append]:
+    """Frames reach it as IVF, the simplest format that gives each its time."""
+    options = _ffmpeg_options(file.suffix.lower(), fps, size)
+    command = f"ffmpeg -v error -y -f ivf -i - {options}".split()
+    last_tick = -1
+
+    def append(frame: Image, seconds: float) -> None:
+        nonlocal last_tick
+        last_tick = max(round(seconds * TICKS), last_tick + 1)
+        planes = cv2.cvtColor(frame, cv2.COLOR_BGR2YUV_I420)
+        try:
+            pipe.write(struct.pack("<IQ", planes.size, last_tick))
+            pipe.write(planes.data)
+        except BrokenPipeError:
+            if process.wait() != ENDED_BY_SIGNAL:
+                raise failure() from None
+
+    def failure() -> OSError:
+        complaints.seek(0)
+        said = complaints.readline().decode(errors="replace").strip()
+        return OSError(f"ffmpeg says: {said}" if said else "ffmpeg was stopped; is the disk full?")
+
+    with tempfile.TemporaryFile() as complaints:
+        # In a session of its own, it does not get the terminal's Ctrl-C.
+        process = subprocess.Popen(
+            [*command, file], stdin=subprocess.PIPE, stderr=complaints, start_new_session=True
+        )
+        assert process.stdin
+        pipe, padded = process.stdin, [side + side % 2 for side in size]
+        pipe.write(struct.pack("<4sHH4sHHIIQ", b"DKIF", 0, 32, b"I420", *padded, TICKS, 1, 0))
+        try:
+            yield append
+        finally:
+            with suppress(BrokenPipeError):
+                pipe.close()
+            status = process.wait()
+        # Some versions have the status 0 when the end of the file cannot be written.
+        if status not in (0, ENDED_BY_SIGNAL) or (not status and complaints.tell()):
+            raise failure()
+
+
+@contextmanager
+def _through_opencv(file: Path, fps: float, size: Size) -> Iterator[Append]:
+    """A frame is repeated until the next one is due."""
+    padded = [side + side % 2 for side in size]
+    codec = {".avi": "MJPG", ".mov": "mp4v", ".m4v": "mp4v"}.get(file.suffix.lower(), "vp09")
+    log.warning("install ffmpeg, to write video many times faster and to keep odd sizes exact")
+    rate = round(fps, 2) if codec == "mp4v" else fps  # its clock has only 16 bits
+    writer = cv2.VideoWriter(
+        str(file), cv2.CAP_FFMPEG, cv2.VideoWriter.fourcc(*codec), rate, padded
+    )
+    written, shown = 0, None
+
+    def append(frame: Image, seconds: float) -> None:
+        nonlocal written, shown
+        due = round(seconds * rate)
+        if due < written - 1:  # frames come faster than the rate
+            return
+        for each in [frame if shown is None else shown] * (due - written) + [frame]:
+            writer.write(each)
+            written += 1
+        shown = frame
+
+    try:
+        yield append
+    finally:
+        writer.release()
+    # OpenCV's writer reports no errors, so count the file's packets.
+    stored = cv2.VideoCapture(str(file), cv2.CAP_FFMPEG, [cv2.CAP_PROP_FORMAT, -1])
+    if sum(iter(stored.grab, False)) < written:
+        raise OSError("the video could not be completed; is the disk full?")
