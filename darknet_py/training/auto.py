@@ -34,8 +34,8 @@ RECIPE: dict[str, object] = {
 # Where the cfg sets one of these, it goes back to its default.
 UNSET = {"adam": 0, "ema_alpha": 0, "mosaic": 0, "mixup": 0, "cutmix": 0, "random": 0, "resize": 1}
 BRANCH_FACTOR = 2.5  # of the rate, in the layers that serve only some of the heads
-LEAST_START, MOST_START = 0.6, 0.8  # of the input size
-SMALL_BOX = 24  # pixels across, which only a tenth of the boxes should start under
+LEAST_START, MOST_START = 0.6, 0.75  # of the input size
+SMALL_BOX = 24  # pixels across, which only one box in twenty should start under
 SLOTS, JITTER = 8, 0.2
 USUAL_SAMPLES, LEAST_EPOCHS, MOST_EPOCHS = 10_000, 30, 300
 MANY_WEIGHTS = 2_000_000
@@ -93,7 +93,7 @@ def with_length(cfg: Cfg, images: int, epochs: int | None) -> Cfg:
 
 def _start_size(sizes: Floats) -> float:
     """Large objects are learnt better, and sooner, from small inputs. Small ones would vanish."""
-    small = np.quantile(np.sqrt(sizes.prod(1)), 0.1) if len(sizes) else SMALL_BOX
+    small = np.quantile(np.sqrt(sizes.prod(1)), 0.05) if len(sizes) else SMALL_BOX
     return round(float(np.clip(SMALL_BOX / small, LEAST_START, MOST_START)), 2)
 
 
