@@ -113,6 +113,7 @@ def jobs(scale: int) -> dict[str, list[object]]:
             data / "train.data",
         ],
         "`eval`, the same": ["eval", data / "eval.data", *MODEL],
+        "`eval --report`, the same": ["eval", data / "eval.data", *MODEL, "--report", f"r{scale}"],
         "`edit --fit-anchors`, the same": [
             "edit",
             MODEL[0],
@@ -140,3 +141,4 @@ if __name__ == "__main__":
             for name, scale in {"Usual": 1, "Large": 10}.items()
         }
         print_table("Command", columns)
+        print(f"\nThe large report has {os.path.getsize('r10/index.html') / 1e6:.1f} MB")

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from .evaluation.evaluate import evaluate as evaluate
     from .exporting import export as export
     from .network import Darknet as Darknet
+    from .plugins import activation as activation
+    from .plugins import section as section
     from .predict import Classifier as Classifier
     from .predict import Detector as Detector
     from .training.train import train as train
@@ -33,12 +35,14 @@ _HOMES = {
     "Detections": "vision.detections",
     "Detector": "predict",
     "Problem": "errors",
+    "activation": "plugins",
     "check": "checking",
     "convert": "datasets.convert",
     "draw": "vision.draw",
     "edit": "editing.edit",
     "evaluate": "evaluation.evaluate",
     "export": "exporting",
+    "section": "plugins",
     "train": "training.train",
     "transfer": "editing.transfer",
 }

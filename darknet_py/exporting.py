@@ -1,5 +1,6 @@
 """`export`. It is not called export.py, since a module of that name would hide `dk.export`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,13 @@ from .engines.deployed import Deployed
 from .engines.onnxruntime import OnnxRuntime
 from .engines.plan import Plan
 from .engines.to_onnx import to_onnx
-from .errors import DarknetError, Problem
+from .errors import DarknetError, Problem, refuse_unused
 from .files import StrPath
 from .models.loaded import Loaded
 from .models.model import AnyCfg, AnyWeights, Model
 from .models.names import Names
 from .outputs import Outputs
+from .weights.file import write_weights
 
 
 def export(
@@ -28,31 +30,62 @@ def export(
     letterbox: bool | None = None,
     dynamic_batch: bool = False,
     dynamic_size: bool = False,
+    nms: bool = False,
+    threshold: float | None = None,
+    opset: int | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Write an .onnx file, but only if ONNX Runtime gets torch's numbers from it.
+    """Write a .weights file for Darknet, or an .onnx file that gives torch's numbers.
+
+    With `nms`, the .onnx file gives the final boxes above `threshold` (0.25). `opset` is by default
+    the lowest that can hold the network.
 
     >>> export("my.cfg", "my.weights", out="my.onnx", dynamic_batch=True)
     """
-    if Path(out).suffix != ".onnx":
-        raise DarknetError(Problem(Path(out), None, "the export's name must end in .onnx"))
+    out = Path(out)
+    if out.suffix not in (".onnx", ".weights"):
+        raise DarknetError(Problem(out, None, "the export's name must end in .onnx or .weights"))
     source = Model.trained(cfg, weights, names)
+    outputs = Outputs("export", source.files, overwrite)
+    if not nms:
+        refuse_unused("without --nms", threshold=threshold)
+    if out.suffix == ".weights":
+        shapes = {"dynamic_batch": dynamic_batch, "dynamic_size": dynamic_size}
+        refuse_unused(
+            "on .weights", names=names, letterbox=letterbox, nms=nms, opset=opset, **shapes
+        )
+        with outputs.writing(out) as draft:
+            write_weights(draft, source.checked().graph, source.read_weights())
+        return out
+
     model = Plan.of(Loaded.of(source, letterbox))
-    shapes = [(count, *model.spec.input) for count in ((1, 3) if dynamic_batch else (1,))]
+    if not model.spec.detects:
+        refuse_unused("on a classifier", nms=nms)
+    inputs = [(count, *model.spec.input) for count in ((1, 3) if dynamic_batch else (1,))]
     if dynamic_size:
-        shapes.append((1, *_another_size(source.graph)))
-    with Outputs("export", source.files, overwrite).writing(out) as draft:
-        contents = to_onnx(model, dynamic_batch, dynamic_size)
-        module, runtime = Deployed(model, opencv_pixels=False), OnnxRuntime(contents)
-        for shape in shapes:
-            x = torch.rand(shape, generator=torch.Generator().manual_seed(0))
-            with torch.no_grad():
-                expected, actual = module(x).numpy(), runtime.run(x.numpy())
-            if actual.shape != expected.shape or not np.allclose(actual, expected, 2e-3, 2e-3):
-                message = f"ONNX Runtime and torch disagree on a {shape} input, so it was not kept"
-                raise DarknetError(Problem(Path(out), None, message))
+        inputs.append((1, *_another_size(source.graph)))
+    with outputs.writing(out) as draft:
+        contents = to_onnx(model, dynamic_batch, dynamic_size, opset)
+        _require_agreement(model, contents, inputs, out)
+        if nms:  # it is checked without, since a rounding error may reorder the boxes of noise
+            spec = replace(model.spec, threshold=0.25 if threshold is None else threshold)
+            contents = to_onnx(replace(model, spec=spec), dynamic_batch, dynamic_size, opset)
+            OnnxRuntime(contents).run(np.zeros(inputs[-1], np.float32))
         draft.write_bytes(contents)
-    return Path(out)
+    return out
+
+
+def _require_agreement(
+    model: Plan, contents: bytes, inputs: list[tuple[int, int, int, int]], out: Path
+) -> None:
+    module, runtime = Deployed(model, opencv_pixels=False), OnnxRuntime(contents)
+    for shape in inputs:
+        x = torch.rand(shape, generator=torch.Generator().manual_seed(0))
+        with torch.no_grad():
+            expected, actual = module(x).numpy(), runtime.run(x.numpy())
+        if actual.shape != expected.shape or not np.allclose(actual, expected, 2e-3, 2e-3):
+            message = f"ONNX Runtime and torch disagree on a {shape} input, so it was not kept"
+            raise DarknetError(Problem(out, None, message))
 
 
 def _another_size(graph: Graph) -> tuple[int, int, int]:

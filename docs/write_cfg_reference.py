@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 from darknet_py.cfg.keys import Key, keys_of
-from darknet_py.cfg.sections import LAYER_TYPES, Layer, Net, Section
+from darknet_py.cfg.sections import BY_NAME, Layer, Net, Section
 from darknet_py.cfg.sections.base import Activation
 
+MODULE_ORDER = ["layers", "heads", "rare"]
 INTRODUCTION = """\
 # The cfg reference
 
@@ -18,7 +19,7 @@ Section names, keys and keywords may be in any letter case, though C Darknet nee
 
 A key that is not listed here draws a warning, or an error if it is a near miss of an unset one.
 Keys marked † affect training only, so a fault in one does not stop detection. Those marked (ours)
-are unknown to Darknet, which runs the model all the same.
+are unknown to Darknet, which runs the model all the same. You can [add sections](plugins.md).
 """
 
 
@@ -51,7 +52,9 @@ def chapter(kind: type[Section]) -> list[str]:
 def reference() -> str:
     parts = [INTRODUCTION.strip(), f"Activations: {', '.join(get_args(Activation))}."]
     parts += [*chapter(Net), "## Keys of every layer", table(keys_of(Layer))]
-    parts += [part for kind in LAYER_TYPES for part in chapter(kind)]
+    ours = [kind for kind in dict.fromkeys(BY_NAME.values()) if isinstance(kind.module, str)]
+    ours.sort(key=lambda kind: MODULE_ORDER.index(kind.__module__.rpartition(".")[2]))
+    parts += [part for kind in ours for part in chapter(kind)]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

@@ -1,10 +1,12 @@
 import os
 import shutil
+from unittest import mock
 
 import pytest
 from hypothesis import settings
 from support import BASE, FIXTURES
 
+from darknet_py.cfg.sections.base import BY_NAME, OWN_ACTIVATIONS
 from darknet_py.cli.main import main
 from darknet_py.errors import log
 
@@ -27,6 +29,12 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.delenv("DISPLAY", raising=False)
     monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
     log.handlers, log.propagate = [], True
+
+
+@pytest.fixture(autouse=True)
+def no_plugins_stay():
+    with mock.patch.dict(BY_NAME), mock.patch.dict(OWN_ACTIVATIONS):
+        yield
 
 
 @pytest.fixture

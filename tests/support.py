@@ -186,9 +186,11 @@ class CameraHandler(http.server.BaseHTTPRequestHandler):
     def log_message(self, *words):
         pass
 
-    def answer(self, status, header, value):
+    def answer(self, status, header, value, length=None):
         self.send_response(status)
         self.send_header(header, value)
+        if length:
+            self.send_header("Content-Length", length)
         self.end_headers()
 
     def do_GET(self):
@@ -199,7 +201,9 @@ class CameraHandler(http.server.BaseHTTPRequestHandler):
             return
         with contextlib.suppress(OSError):
             if file := camera.files.get(self.path.partition("?")[0]):
-                self.answer(200, "Content-Type", mimetypes.guess_type(file)[0])
+                self.answer(
+                    200, "Content-Type", mimetypes.guess_type(file)[0], os.path.getsize(file)
+                )
                 self.wfile.write(Path(file).read_bytes())
                 return
             self.answer(200, "Content-Type", "multipart/x-mixed-replace; boundary=f")

@@ -14,7 +14,7 @@ from darknet_py.engines.deployed import Deployed
 from darknet_py.engines.plan import Plan
 from darknet_py.models.loaded import load
 from darknet_py.nn.activations import FUNCTIONS
-from darknet_py.nn.network import MODULES, Network
+from darknet_py.nn.network import Network
 
 
 def layer_outputs(net, x):
@@ -64,11 +64,10 @@ def test_sections_and_modules_agree_on_tensors(path):
 
 
 def test_every_section_and_activation_has_arithmetic_and_a_recording():
-    assert set(MODULES) == {kind.name for kind in sections.LAYER_TYPES}
     assert set(FUNCTIONS) == set(sections.base.Activation.__args__)
     graphs = [load_graph(path) for path in (FIXTURES / "layers").glob("*.cfg")]
     assert {type(node.section) for graph in graphs for node in graph.nodes} == set(
-        sections.LAYER_TYPES
+        sections.BY_NAME.values()
     )
 
 

@@ -20,7 +20,9 @@ from support import TINY, Camera, write_video
 import darknet_py as dk
 from darknet_py.cli import sinks
 from darknet_py.errors import printable, without_credentials
+from darknet_py.outputs import Outputs
 from darknet_py.vision import live, recording, video
+from darknet_py.vision.origin import Origin
 
 needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="ffmpeg is not installed")
 SOURCE = "-f lavfi -i testsrc2=s=160x120:r=25:d=4"
@@ -166,10 +168,21 @@ def test_a_lost_stream_is_tried_again_and_then_fails(detector, monkeypatch, capl
     assert "back after" in caplog.text
 
 
-def test_a_video_on_a_server_is_read_whole(detector):
-    with Camera(files={"/a": write_video("a.mkv", 30)}) as server:
-        origins, errors = read(detector, f"http://{server.host}/a")
-    assert len(origins) == 30 and not errors
+@pytest.mark.parametrize("name", ["a.mkv", "a.mpeg"])
+def test_a_video_on_a_server_is_read_whole(detector, name):
+    with Camera(files={"/a": write_video(name, 30, 25)}) as server:
+        for address in f"http://{server.host}/a", Path(name).absolute().as_uri():
+            origins, errors = read(detector, address)
+            assert len(origins) == 30 and not errors
+
+
+def test_a_slow_encoder_never_falls_behind_a_camera(monkeypatch):
+    monkeypatch.setattr(recording, "_ask_ffmpeg", lambda question: "")
+    camera, frame = Origin("camera0", 0, 5, live=True), np.zeros((32, 32, 3), np.uint8)
+    with recording.writing_video(Outputs("results"), "a.mp4", camera, (32, 32)) as append:
+        for seconds in 0, 0.4, 1000, 1000.2:
+            append(frame, seconds)
+    assert properties("a.mp4")[0] == 3 + 6 + 1
 
 
 @pytest.mark.parametrize("end", ["signal", "closed pipe"])

@@ -7,6 +7,7 @@ from typing import Generic, Literal, TypeVar, cast
 from ..errors import DarknetError, Problem, Severity
 from .keys import keys_of
 from .sections import AnchorHead, BoxHead, Convolutional, Head, Layer, Net, Route, Shape, Stored
+from .sections.base import OWN_ACTIVATIONS
 from .syntax import Block, Cfg
 
 L = TypeVar("L", bound=Layer, covariant=True)
@@ -84,6 +85,15 @@ class Graph:
         if self.detects:
             return self.all(BoxHead)[-1].section.classes
         return (self.heads or self.nodes)[-1].shape.total
+
+    @property
+    def has_own_code(self) -> bool:
+        """Whether a section or an activation comes from a plug-in."""
+        return any(
+            not isinstance(node.section.module, str)
+            or getattr(node.section, "activation", None) in OWN_ACTIVATIONS
+            for node in self.nodes
+        )
 
     @property
     def nms_exponent(self) -> float | None:

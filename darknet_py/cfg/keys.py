@@ -11,8 +11,9 @@ from types import UnionType
 from typing import Any, Literal, NamedTuple, TypeVar, cast, get_args, get_origin
 
 from ..errors import DarknetError, Problem, Severity
+from ..extras import load_installed_plugins
 from ..files import folders_around, locate
-from .sections.base import Fault, Rule, Section
+from .sections.base import OWN_ACTIVATIONS, Activation, Fault, Rule, Section
 from .syntax import Block, Line
 from .tree import Tree
 
@@ -136,13 +137,19 @@ def _read_value(line: Line, key: Key, path: Path | None, remarks: list[Fault]) -
         return kind(value)
 
     if get_origin(key.type) is Literal:
-        choices = list(get_args(key.type))
-        if line.value.lower() in choices:
-            return line.value.lower()
-        meant = misspelt(line.value, choices)
-        raise fault(
-            "is unknown", f"did you mean {meant}?" if meant else f"use {', '.join(choices)}"
-        )
+        choices, otherwise = list(get_args(key.type)), ""
+        if key.type == Activation and line.value.lower() not in choices:
+            load_installed_plugins()
+            choices += OWN_ACTIVATIONS
+            otherwise = "; or declare your own, as docs/plugins.md shows"
+        for choice in choices:
+            if line.value.lower() == choice.lower():
+                return choice
+        meant = misspelt(line.value.lower(), choices)
+        hint = f"did you mean {meant}?" if meant else f"use {', '.join(choices)}{otherwise}"
+        raise fault("is unknown", hint)
+    if key.type is str:
+        return line.value
     if get_origin(key.type) is tuple:
         items = re.split(r"\s*,\s*|\s+", re.sub(r"-\s+", "-", line.value.rstrip(", \t")))
         if re.search(r"\d\s+[-\d.]", line.value):

@@ -5,6 +5,7 @@ from typing import Any
 
 from .. import limits
 from ..errors import DarknetError, Problem
+from ..extras import load_installed_plugins
 from .checks.agreement import disagreements, explain_route
 from .graph import INPUT, Graph, Node
 from .keys import keys_of, misspelt, read_section
@@ -43,6 +44,12 @@ def _has_error(problems: list[Problem]) -> bool:
     return any(problem.severity == "error" for problem in problems)
 
 
+def _step_between(source: Shape, output: Shape) -> float:
+    if source.width >= output.width:
+        return round(source.width / output.width)
+    return 1 / round(output.width / source.width)
+
+
 class _Builder:
     def __init__(self, cfg: Cfg, net: Net, problems: list[Problem]) -> None:
         self.path, self.problems = cfg.path, problems
@@ -74,11 +81,14 @@ class _Builder:
             self.doubtful.add(index)
             shape = inputs[0]
         aligned = next((s for s in sources if self.shapes[s].size == shape.size), sources[0])
-        self.shapes[index], self.strides[index] = shape, self.strides[aligned] * section.step
+        step = section.step or _step_between(self.shapes[aligned], shape)
+        self.shapes[index], self.strides[index] = shape, self.strides[aligned] * step
         self.nodes.append(Node(index, section, block, sources, inputs, shape, self.strides[index]))
         self.problems += problems
 
     def _read(self, block: Block, index: int) -> tuple[Layer, list[Problem]]:
+        if block.name not in BY_NAME:
+            load_installed_plugins()
         if block.name not in BY_NAME:
             return Empty(), [Problem(self.path, block.line, *_refuse(block.name))]
         section, problems = read_section(BY_NAME[block.name], block, self.path)
@@ -115,5 +125,5 @@ def _refuse(name: str) -> tuple[str, str]:
     if name in (Net.name, *Net.aliases):
         return f"[{name}] stands a second time", "a cfg has one, at the top"
     meant = misspelt(name, list(BY_NAME))
-    hint = "it may belong to another fork; docs/cfg.md lists ours"
+    hint = "docs/cfg.md lists ours; declare your own in a --plugin file, as docs/plugins.md shows"
     return f"unknown section [{name[:60]}]", f"did you mean [{meant}]?" if meant else hint

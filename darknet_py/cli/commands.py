@@ -39,6 +39,8 @@ def detect(args: Namespace) -> int:
     from . import saving, sinks
 
     model, sources = _split_model(args.words)
+    if args.out and args.labels and Path(args.out).resolve() == Path(args.labels).resolve():
+        raise UsageError("--labels needs a folder of its own, for images with no boxes drawn")
     items, failures = list(expand(sources)), sinks.Failures()
     inputs = [*model, *sources, args.names, *saving.files_of(items)]
     outputs, names = Outputs("results", inputs, args.overwrite), saving.FileNames(items)
@@ -137,7 +139,10 @@ def evaluate(args: Namespace) -> None:
 def export(args: Namespace) -> None:
     from ..exporting import export
 
-    print(f"wrote {export(**_own_options(args))}, and checked it against torch")
+    path = export(**_own_options(args))
+    print(
+        f"wrote {path}, and checked it against torch" if path.suffix == ".onnx" else f"wrote {path}"
+    )
 
 
 def download(args: Namespace) -> None:
@@ -154,7 +159,16 @@ def summary(args: Namespace) -> None:
     from ..cfg.summary import summary
     from ..models.model import Model
 
-    print(summary(Model.of(args.cfg).checked().graph))
+    graph = Model.of(args.cfg).checked().graph
+    if args.picture:
+        from ..cfg.picture import FORMATS, draw_graph
+        from ..outputs import Outputs
+
+        if Path(args.picture).suffix.lower() not in FORMATS:
+            raise UsageError(f"the picture's name must end in {' or '.join(FORMATS)}")
+        with Outputs("results", [args.cfg], args.overwrite).writing(args.picture) as draft:
+            draw_graph(graph, draft)
+    print(summary(graph))
 
 
 def check(args: Namespace) -> None:

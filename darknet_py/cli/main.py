@@ -12,6 +12,7 @@ from contextlib import redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
 from ..errors import DarknetError, UsageError, explaining_memory, log, printable
+from ..extras import load_plugin
 from ..workers import handling_interrupts
 from . import parser
 from .darknet import parser as darknet_parser
@@ -65,6 +66,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         interruptible = handling_interrupts(signal.default_int_handler)
         stdout: Any = _Printable(sys.stdout)
         with interruptible, explaining_memory(), redirect_stdout(stdout):
+            for file in vars(args).pop("plugin", ()):
+                load_plugin(file)
             status = args.run(args) or 0
         sys.stdout.flush()
     except DarknetError as error:

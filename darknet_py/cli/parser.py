@@ -12,6 +12,7 @@ from . import commands
 MODEL = "CFG WEIGHTS, or one word: shapes, an official name such as yolov4-tiny, or an .onnx file"
 DATA = "a .data file, a data.yaml, or the folder that a labelling tool exported"
 OVERWRITE = "also replace files that darknet-py did not write, or that have changed since"
+PLUGIN = "run this Python file first, for the sections and activations that it declares"
 EPILOG = "Darknet's own command lines work too: detector, classifier, partial and detect."
 
 
@@ -93,10 +94,13 @@ def _add_running(command: Callable[..., Callable[..., Any]]) -> None:
     _tile_option(add)
     _model_options(add)
 
-    add = command("export", commands.export, "write a model as ONNX, decode included")
+    add = command("export", commands.export, "write a model as ONNX, or as .weights for Darknet")
     add("cfg", metavar="MODEL", help="CFG WEIGHTS, or a model's name")
     add("weights", nargs="?", metavar="WEIGHTS")
-    add("-o", "--out", required=True, metavar="F.onnx")
+    add("-o", "--out", required=True, metavar="F.onnx|F.weights")
+    add("--nms", action="store_true", help="give final boxes")
+    add("--threshold", type=fraction, metavar="T", help="with --nms: least confidence (0.25)")
+    add("--opset", type=natural, metavar="N", help="by default, the lowest that does the job")
     add("--dynamic-batch", action="store_true", help="accept any number of images")
     add("--dynamic-size", action="store_true", help="accept any size that the network does")
     _model_options(add, engine=False)
@@ -108,6 +112,7 @@ def _add_running(command: Callable[..., Callable[..., Any]]) -> None:
 def _add_editing(command: Callable[..., Callable[..., Any]]) -> None:
     add = command("summary", commands.summary, "print a cfg's layers, shapes and heads")
     add("cfg", metavar="CFG")
+    add("--picture", metavar="F.svg", help="also draw the graph, with its blocks folded")
 
     add = command("check", commands.check, "list every problem, each with its line and fix")
     add("cfg", metavar="CFG|DATA", help="a cfg; or a dataset alone, which gets its statistics")
@@ -140,6 +145,8 @@ def _add_editing(command: Callable[..., Callable[..., Any]]) -> None:
         metavar="DATA|N",
         help="set max_batches, steps and burn_in for a dataset, or for N iterations",
     )
+    add("--prune", type=fraction, metavar="SHARE", help="keep this share of the FLOPs")
+    add("--data", metavar="DATA", help="the images that --prune goes by")
     add("--seed", type=natural, metavar="N")
 
     add = command("transfer", commands.transfer, "carry weights across an edit made by hand")
@@ -202,7 +209,9 @@ def parse(words: list[str]) -> Namespace:
     ) -> Callable[..., Any]:
         own = parsers.add_parser(name, help=about, description=about, allow_abbrev=False)
         own.set_defaults(run=run)
-        if name not in ("download", "summary", "check"):
+        if name not in ("download", "convert"):
+            own.add_argument("--plugin", action="append", default=[], metavar="F.py", help=PLUGIN)
+        if name not in ("download", "check"):
             own.add_argument("--overwrite", action="store_true", help=OVERWRITE)
         return own.add_argument
 

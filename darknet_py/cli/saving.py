@@ -126,7 +126,7 @@ def videos(outputs: Outputs, path_for: Callable[[str], StrPath]) -> Iterator[Sin
         origin = found.origin
         if not append or origin.name != last.name or (origin.frame or 0) <= (last.frame or 0):
             current.close()
-            video = writing_video(outputs, path_for(origin.name), origin.fps or 1, found.image_size)
+            video = writing_video(outputs, path_for(origin.name), origin, found.image_size)
             append = current.enter_context(video)
         append(draw(image, found), origin.seconds or 0)
         last = origin
@@ -190,17 +190,17 @@ def labels(
     def write(image: Image, found: Detections) -> None:
         source, copy = Path(found.origin.name), out / names.of_image(found.origin)
         is_file = found.origin.frame is None and os.path.isfile(source)
-        if is_file and source.parent.samefile(out):
-            copy = source
-        elif is_file and source.suffix == copy.suffix:
-            outputs.write_together({copy: partial(shutil.copyfile, source)})
-        else:
-            outputs.write_together({copy: partial(write_image, image=image)})
-
-        label_file = copy.with_suffix(".txt")
-        if label_file.exists() and not (outputs.overwrite or is_ours(outputs.kind, label_file)):
-            kept.append(label_file)
+        in_place = is_file and source.parent.samefile(out)
+        label_file = (source if in_place else copy).with_suffix(".txt")
+        replaceable = outputs.overwrite or is_ours(outputs.kind, label_file)
+        if label_file.exists() and (label_file.samefile(listed) or not replaceable):
+            kept.append(label_file)  # and so is its image
             return
+
+        if not in_place and is_file and source.suffix == copy.suffix:
+            outputs.write_together({copy: partial(shutil.copyfile, source)})
+        elif not in_place:
+            outputs.write_together({copy: partial(write_image, image=image)})
         found = found.shown().best_classes().clipped()
         rows = np.column_stack([[numbers[each] for each in found.class_id], found.relative])
         outputs.write_together({label_file: partial(write_labels, rows=rows)})

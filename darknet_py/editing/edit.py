@@ -1,6 +1,7 @@
 """`edit`: applies the options in order, and writes the cfg with its weights and names."""
 
 import difflib
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -11,8 +12,9 @@ from ..cfg.datafile import write_names
 from ..cfg.edit.settings import usual_iterations
 from ..cfg.graph import Graph
 from ..cfg.resolve import resolve
+from ..cfg.syntax import Cfg
 from ..datasets.dataset import Dataset
-from ..errors import DarknetError, Problem, refuse_unused
+from ..errors import DarknetError, Problem, UsageError, refuse_unused
 from ..files import StrPath
 from ..models import zoo
 from ..models.model import AnyCfg, AnyWeights, Model
@@ -39,19 +41,28 @@ def edit(
     fit_anchors: StrPath | None = None,
     size: tuple[int, int] | int | None = None,
     schedule: StrPath | int | None = None,
+    prune: float | None = None,
+    data: StrPath | None = None,
     seed: int | None = None,
     overwrite: bool = False,
 ) -> str:
     """Write the edited cfg to `out`, and its weights and names beside it. Returns a report.
 
-    `fit_anchors` is a dataset. `schedule` is a dataset or a number of iterations.
+    `fit_anchors` is a dataset. `schedule` is a dataset or a number of iterations. `prune` is the
+    share of the FLOPs to keep, and needs `weights` and `data`.
 
     >>> print(edit("my.cfg", "pets.cfg", weights="my.weights", keep=["cat", "dog"], add_head=4))
     """
     out = Path(out)
     if out.suffix != ".cfg":
         raise DarknetError(Problem(out, None, "the new cfg's name must end in .cfg"))
-    model = Model.of(cfg, weights, old_names)
+    model = (Model.trained if prune is not None and zoo.is_model_name(cfg) else Model.of)(
+        cfg, weights, old_names
+    )
+    if prune is None:
+        refuse_unused("without --prune", data=data)
+    elif not (model.weights and data):
+        raise UsageError("--prune needs the trained --weights, and --data with images like theirs")
     old, new_names = model.graph, names is not None
     if model.weights or not (
         classes or new_names
@@ -93,28 +104,52 @@ def edit(
         report.append(fitted)
 
     graph = resolve(new).require_sound()
+    inputs = [*model.files, old_classes.file, new_classes.file]
+    outputs = Outputs("model", inputs, overwrite)
     files[out] = new.write
     files |= _names_beside(out, new_classes)
     if model.weights:
         same_layers = {node.index: node.index for node in old.nodes}
         moved = carry(old, trained, graph, former, same_layers, seed or 0)
+        edited = Model(graph, moved.weights, new_classes.labels)
+        if new != old.cfg or prune is None:
+            report.append(str(moved))
+        if prune is not None and data:
+            outputs.claim(out, out.with_suffix(".weights"))
+            edited, advice = _pruned(edited, prune, data, seed or 0, out)
+            new = edited.graph.cfg
+            files[out] = new.write
+            report.append(advice)
         files[out.with_suffix(".weights")] = partial(
-            write_weights, graph=graph, weights=moved.weights
+            write_weights, graph=edited.graph, weights=edited.read_weights()
         )
-        report.append(str(moved))
     elif _leaves_weights_stale(out, graph, renames=out.with_suffix(".names") in files):
         files[out.with_suffix(".weights")] = None
-    Outputs("model", [*model.files, old_classes.file, new_classes.file], overwrite).write_together(
-        files
-    )
+    outputs.write_together(files)
 
-    texts = old.cfg.text.splitlines(), new.text.splitlines()
-    changes = difflib.unified_diff(*texts, str(old.cfg.path or "cfg"), str(out), n=0, lineterm="")
+    changes = _changes(old.cfg, new, out)
     report += [
         f"removed {path}, which does not fit the new cfg" for path in files if not files[path]
     ]
     written = ", ".join(str(path) for path in files if files[path])
     return "\n".join([*changes, "", *report, f"wrote {written}"])
+
+
+def _changes(old: Cfg, new: Cfg, out: Path) -> list[str]:
+    """A unified diff. A cfg repeats itself so much that difflib would pair the wrong layers."""
+    texts = [cfg.text.splitlines() for cfg in (old, new)]
+    same_length = len(texts[0]) == len(texts[1])
+    before, after = ([f"{line}\0{n * same_length}" for n, line in enumerate(t)] for t in texts)
+    lines = difflib.unified_diff(before, after, str(old.path or "cfg"), str(out), n=0, lineterm="")
+    return [line.partition("\0")[0] for line in lines]
+
+
+def _pruned(model: Model, share: float, data: StrPath, seed: int, out: Path) -> tuple[Model, str]:
+    from ..pruning.prune import prune  # no other edit needs torch
+
+    small, figures = prune(model, share, Dataset.of(data), seed)
+    words = ["darknet-py", "train", data, out, out.with_suffix(".weights"), "--auto"]
+    return small, f"{figures}\nto recover the rest: {shlex.join(map(str, words))}"
 
 
 def _names_beside(out: Path, classes: Classes) -> dict[Path, Writer | None]:

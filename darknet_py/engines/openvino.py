@@ -106,12 +106,13 @@ def open_engine(model: Plan | Exported, choice: Choice) -> OpenVino:
         raise DarknetError(Problem(None, None, "int8 needs images to calibrate on", hint))
 
     key = _key(model, precision, calibration)
-    entry, first = cache.find(key), None
+    cached = not model.graph.has_own_code  # which may have changed without our knowing
+    entry, first = cache.find(key) if cached else None, None
     if entry is None:
         converted = _convert(model)
         converted = _quantize(converted, calibration) if calibration else converted
         first = core().compile_model(converted, "CPU", config)
-        entry = cache.store(key, first.export_model().getbuffer())
+        entry = cache.store(key, first.export_model().getbuffer()) if cached else None
     with blaming(entry or "", "read"):
         mapping = entry and np.memmap(entry, np.uint8, "c")  # must outlive the models read from it
 

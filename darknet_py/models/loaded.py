@@ -15,7 +15,7 @@ from ..weights.file import Weights
 from .model import AnyCfg, AnyWeights, Model
 from .names import Classes, Names
 
-METADATA_FORMAT = 1
+METADATA_FORMAT = 2  # only a file with NMS needs it, and the others keep format 1
 METADATA_FIELD = 14  # of ONNX's ModelProto
 
 
@@ -28,6 +28,7 @@ class Spec:
     names: list[str]
     detects: bool
     nms_exponent: float | None
+    threshold: float | None = None  # if the model includes NMS, and gives the boxes above this
 
     @classmethod
     def of(cls, graph: Graph, names: list[str]) -> "Spec":
@@ -42,8 +43,9 @@ class Spec:
         return replace(self, resize="letterbox" if letterbox else unpadded)
 
     def metadata(self) -> dict[str, str]:
-        return {
-            "darknet_py_format": str(METADATA_FORMAT),
+        nms = {} if self.threshold is None else {"threshold": json.dumps(self.threshold)}
+        return nms | {
+            "darknet_py_format": str(METADATA_FORMAT if nms else 1),
             "task": "detect" if self.detects else "classify",
             "input": json.dumps(self.input),
             "resize": self.resize,
@@ -126,9 +128,11 @@ def _read_export(path: Path) -> Exported:
         shape, names, exponent = (
             json.loads(metadata[key]) for key in ("input", "names", "nms_exponent")
         )
-        spec = Spec(
-            Shape(*shape), metadata["resize"], names, metadata["task"] == "detect", exponent
+        detects, threshold = (
+            metadata["task"] == "detect",
+            json.loads(metadata.get("threshold", "null")),
         )
+        spec = Spec(Shape(*shape), metadata["resize"], names, detects, exponent, threshold)
     except DecodeError:
         raise DarknetError(Problem(path, None, "this is not a whole ONNX model")) from None
     except (LookupError, ValueError, TypeError):

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..cfg.sections.base import OWN_ACTIVATIONS
+
 
 def _plse(x: Tensor) -> Tensor:
     middle = x.clamp(-4, 4)
@@ -60,9 +62,12 @@ class Activation(nn.Module):
     def __init__(self, name: str, owned: bool = True) -> None:
         super().__init__()
         self.name = name
+        self.own = OWN_ACTIVATIONS.get(name)
         self.in_place = owned and name in IN_PLACE
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.own:
+            return self.own(x)
         return (IN_PLACE if self.in_place else FUNCTIONS)[self.name](x)
 
     def extra_repr(self) -> str:

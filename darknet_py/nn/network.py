@@ -1,48 +1,20 @@
 """The torch network that a graph describes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..cfg.graph import INPUT, Graph, Node
-from ..cfg.sections import Convolutional, Cost, Head
+from ..cfg.sections import Convolutional, Cost, Head, Layer
 from ..errors import DarknetError
 from ..weights.file import Weights
 from ..weights.fresh import completed
-from . import heads, layers, rare
+from . import heads
 from .heads import Size
 from .loss.terms import Terms, require_boxes
-
-MODULES: dict[str, Callable[[Node[Any]], nn.Module]] = {
-    "convolutional": layers.Convolutional,
-    "shortcut": layers.Shortcut,
-    "route": layers.Route,
-    "upsample": layers.Upsample,
-    "maxpool": layers.Maxpool,
-    "avgpool": layers.Avgpool,
-    "dropout": layers.Dropout,
-    "scale_channels": layers.Product,
-    "sam": layers.Product,
-    "connected": layers.Connected,
-    "batchnorm": layers.Batchnorm,
-    "yolo": heads.Yolo,
-    "Gaussian_yolo": heads.GaussianYolo,
-    "region": heads.Region,
-    "softmax": heads.Softmax,
-    "detection": rare.Detection,
-    "reorg": rare.Reorg,
-    "reorg3d": rare.Reorg,
-    "local_avgpool": rare.LocalAvgpool,
-    "crop": rare.Crop,
-    "local": rare.Local,
-    "implicit": rare.Implicit,
-    "activation": rare.Activate,
-    "cost": nn.Identity,
-    "empty": nn.Identity,
-    "contrastive": nn.Identity,
-}
 
 
 class Network(nn.Module):
@@ -52,7 +24,7 @@ class Network(nn.Module):
         super().__init__()
         self.graph = graph
         with torch.random.fork_rng([]):  # torch's own starting values are all replaced below
-            self.layers = nn.ModuleList(MODULES[node.section.name](node) for node in graph.nodes)
+            self.layers = nn.ModuleList(map(_module_of, graph.nodes))
         self._connect_layers()
         self.sources = [node.sources for node in graph.nodes]
         self.outputs = graph.outputs
@@ -134,6 +106,20 @@ class Network(nn.Module):
             name: t.to("cpu", torch.float32, copy=True) for name, t in self.state_dict().items()
         }
         return Weights({name: tensor.numpy() for name, tensor in copies.items()}, self.seen)
+
+
+def _module_of(node: Node[Layer]) -> nn.Module:
+    maker = type(node.section).module
+    if isinstance(maker, str):
+        return resolve_name(maker)(node)
+    module = maker(node)
+    held = {
+        name: tuple(t.shape) for name, t in module.state_dict().items() if t.is_floating_point()
+    }
+    declared = {tensor.name: tensor.shape for tensor in node.section.tensors(*node.inputs)}
+    if differing := sorted(held.items() ^ declared.items()):  # saving would lose them
+        raise DarknetError(f"the module of {node} and its `tensors` differ in {differing}")
+    return module
 
 
 def spent_maps(sources: Sequence[Sequence[int]], kept: Sequence[int]) -> list[list[int]]:

@@ -126,7 +126,7 @@ class Predictor(Generic[R]):
         rest, first = frames(source, reconnect), []
         for frame in islice(rest, MANY):
             first.append(frame)
-            if frame.live:  # a camera wants each answer soon
+            if frame.origin.live:  # a camera wants each answer soon
                 break
         engine = self.engine.for_many() if len(first) == MANY else self.engine
 
@@ -144,8 +144,10 @@ class Predictor(Generic[R]):
         unread: list[Problem] = []
         # One image's tiles keep all the cores busy, and such images are too large to hold many.
         batch_size, workers = (1, 1) if self.tile else (engine.batch, engine.workers)
-        batches = batched(chain(first, rest), batch_size, lambda frame: frame.live)
-        for results, errors in ordered_map(work, batches, workers, lambda batch: batch[-1].live):
+        batches = batched(chain(first, rest), batch_size, lambda frame: frame.origin.live)
+        for results, errors in ordered_map(
+            work, batches, workers, lambda batch: batch[-1].origin.live
+        ):
             yield from results
             for error in errors:
                 if on_error:

@@ -46,6 +46,9 @@ class Sieve(NamedTuple):
 
 def to_detections(rows: Array, spec: Spec, size: Size, sieve: Sieve, origin: Origin) -> Detections:
     """From the candidates whose gate is above the threshold to the boxes in an image of `size`."""
+    if spec.threshold is not None:  # an export's final boxes: corners, confidence and class
+        scores = rows[:, 4:5] * (rows[:, 5:] == range(len(spec.names)))
+        rows = np.hstack([to_centres(rows[:, :4]), rows[:, 4:5], scores])
     passing = rows[:, 5:] > sieve.threshold
     if sieve.classes is not None:
         passing &= np.isin(range(passing.shape[1]), sieve.classes)
@@ -132,6 +135,9 @@ class Detector(Predictor[Detections]):
     ) -> Sieve:
         if not (0 <= threshold <= 1 and 0 <= nms <= 1):
             raise DarknetError(f"threshold={threshold} and nms={nms} must lie between 0 and 1")
+        if threshold < (self.spec.threshold or 0):
+            message = f"this export gives only the boxes above {self.spec.threshold}"
+            raise DarknetError(Problem(None, None, message, "export it without --nms"))
         numbers = None if classes is None else class_numbers(classes, self.names)
         return Sieve(threshold, nms, numbers, agnostic_nms)
 

@@ -71,7 +71,8 @@ def fitted_cfg(graph: Graph, dataset: Dataset, epochs: int | None) -> Cfg:
         graph = resolve(_with_fitted_anchors(graph, sizes)) if graph.all(Yolo) else graph
 
     images = len(dataset.images("train"))
-    cfg = _with_recipe(graph, _batch(graph, images, processes), start_size)
+    epochs = _usual_epochs(images) if epochs is None else epochs
+    cfg = _with_recipe(graph, _batch(graph, images, epochs, processes), start_size)
     cfg = with_length(cfg, images, epochs)
     keys = resolve(cfg).net
     log.info(
@@ -81,10 +82,13 @@ def fitted_cfg(graph: Graph, dataset: Dataset, epochs: int | None) -> Cfg:
     return cfg
 
 
-def with_length(cfg: Cfg, images: int, epochs: int | None) -> Cfg:
-    """Without `epochs`, a small set gets more of them."""
-    if epochs is None:
-        epochs = min(max(round(USUAL_SAMPLES / images), LEAST_EPOCHS), MOST_EPOCHS)
+def _usual_epochs(images: int) -> int:
+    """A small set gets more of them."""
+    return min(max(round(USUAL_SAMPLES / images), LEAST_EPOCHS), MOST_EPOCHS)
+
+
+def with_length(cfg: Cfg, images: int, epochs: int) -> Cfg:
+    """Set `max_batches`, and a warm-up to match."""
     if epochs < 1:
         raise UsageError(f"a run needs at least one epoch, not {epochs}")
     iterations = math.ceil(epochs * images / resolve(cfg).net.batch)
@@ -105,10 +109,11 @@ def _with_fitted_anchors(graph: Graph, sizes: Floats) -> Cfg:
     return with_anchors(graph.cfg, fit_anchors(sizes, count))
 
 
-def _batch(graph: Graph, images: int, processes: int) -> int:
+def _batch(graph: Graph, images: int, epochs: int, processes: int) -> int:
     """Many small updates teach a short run more than a few large ones, if an update is cheap."""
-    is_small = images < 2_000 and graph.floats < MANY_WEIGHTS
-    batch = 8 if is_small else 16 if images < 10_000 else 32
+    batch = 16 if images < 10_000 else 32
+    if images < 2_000 and graph.floats < MANY_WEIGHTS:
+        batch = 6 if images * epochs < USUAL_SAMPLES / 2 else 8
     return processes * max(math.ceil(batch / processes), 4)
 
 

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from ..cfg.graph import INPUT, Graph, Node
+from ..cfg.sections import Convolutional
 from ..nn.network import Network
 from .muon import Muon
 
-KERNELS = ("conv.weight", "linear.weight", "kernels")
 MEMORY = 0.05  # by default, the average looks back over about this share of the run so far
 
 
@@ -22,8 +22,10 @@ def make_optimizer(net: Network) -> torch.optim.Optimizer:
         index, _, tensor = name.partition(".")
         node = net.graph.nodes[int(index)]
         section = node.section
-        hidden = keys.muon and tensor == "conv.weight" and _is_hidden(net.graph, node)
-        decay, clip = (keys.decay, section.clip) if tensor in KERNELS else (0, 0)
+        roles = {each.name: each.role for each in section.tensors(*node.inputs)}
+        is_kernel = roles.get(tensor) == "kernel"
+        hidden = keys.muon and is_kernel and _is_hidden(net.graph, node)
+        decay, clip = (keys.decay, section.clip) if is_kernel else (0, 0)
         grouped.setdefault((section.learning_rate, decay, clip, hidden), []).append(parameter)
     groups = [
         {
@@ -46,7 +48,9 @@ def make_optimizer(net: Network) -> torch.optim.Optimizer:
 
 
 def _is_hidden(graph: Graph, node: Node[Any]) -> bool:
-    """Whether a convolution mixes all its input channels, and touches neither image nor head."""
+    """Whether it is a convolution of all its input channels that touches no image or head."""
+    if not isinstance(node.section, Convolutional):
+        return False
     predicts = node.index in graph.fed_heads or not node.section.batch_normalize
     return node.section.groups == 1 and INPUT not in node.sources and not predicts
 

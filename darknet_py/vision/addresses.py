@@ -4,14 +4,16 @@ import string
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
 from .. import limits
 from ..errors import LOGIN, DarknetError, Problem, without_credentials
 from .headers import IMAGE_SUFFIXES, Encoded
+from .video import VIDEO_SUFFIXES
 
 TIMEOUT_SECONDS = 10
+ENDLESS = 2**31 - 1  # the length that some cameras give a stream
 
 
 class WebImage(NamedTuple):
@@ -29,18 +31,22 @@ class WebImage(NamedTuple):
         return Encoded(contents, str(self))
 
 
-def is_web_image(address: str) -> bool:
+def kind_of(address: str) -> Literal["image", "recording", "unknown"]:
     """By what the server says. If that tells nothing, the address's suffix decides."""
     if not address.lower().startswith(("http://", "https://")):
-        return False
+        return "unknown"
     try:
         with _response(address) as response:
-            kind = response.headers.get_content_maintype()
+            kind, length = response.headers.get_content_maintype(), response.length or 0
     except DarknetError:
-        kind = ""
-    if kind in ("image", "video", "multipart"):
-        return kind == "image"
-    return PurePosixPath(address.partition("?")[0]).suffix.lower() in IMAGE_SUFFIXES
+        kind, length = "", 0
+    suffix = PurePosixPath(address.partition("?")[0]).suffix.lower()
+    if kind == "image" or (kind not in ("video", "multipart") and suffix in IMAGE_SUFFIXES):
+        return "image"
+    has_an_end = 0 < length < ENDLESS and suffix not in (".m3u8", ".mpd")  # those list a stream
+    return (
+        "recording" if has_an_end and (kind == "video" or suffix in VIDEO_SUFFIXES) else "unknown"
+    )
 
 
 @contextmanager

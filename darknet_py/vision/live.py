@@ -67,7 +67,7 @@ class Receiver:
                 if lost_at is not None:
                     log.warning("%s: back after %.0f s", self.video, now - lost_at)
                 first, lost_at = now if first is None else first, None
-                self.newest = Origin(self.video.name, number, fps, now - first), image
+                self.newest = Origin(self.video.name, number, fps, now - first, live=True), image
                 self.arrived.set()
                 number += 1
         except BaseException as error:

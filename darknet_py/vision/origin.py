@@ -10,6 +10,7 @@ class Origin(NamedTuple):
     frame: int | None = None  # within a video or an image's pages, from 0
     fps: float | None = None  # of a video
     seconds: float | None = None  # since a video's first frame
+    live: bool = False  # from a camera or a stream
     dropped: int = 0  # frames of a live source so far that came too fast to be used
 
     def __str__(self) -> str:

@@ -4,13 +4,14 @@ The ffmpeg program encodes it, if it is installed. OpenCV's own encoder is many 
 takes only even sizes and a constant rate.
 """
 
+import math
 import shutil
 import struct
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import cv2
@@ -19,6 +20,7 @@ from ..errors import DarknetError, Problem, log
 from ..files import StrPath
 from ..outputs import Outputs
 from .geometry import Size
+from .origin import Origin
 from .pixels import Image
 
 Append = Callable[[Image, float], None]  # takes a frame and its time in seconds
@@ -27,17 +29,19 @@ SUFFIXES = ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi"
 TICKS = 90_000  # in a second
 H264 = "libx264 -preset superfast -crf 23"
 VP9 = "libvpx-vp9 -deadline realtime -cpu-used 8 -row-mt 1 -crf 32 -b:v 0"
+OPENCV_PIXELS = 2_500_000  # that its VP9 encodes in a second, with time to spare
 ENDED_BY_SIGNAL = 255  # ffmpeg has then finished its file. A service manager signals all processes
 
 
 @contextmanager
-def writing_video(outputs: Outputs, path: StrPath, fps: float, size: Size) -> Iterator[Append]:
+def writing_video(outputs: Outputs, path: StrPath, first: Origin, size: Size) -> Iterator[Append]:
     """A function that appends a frame. Frames of another size are resized."""
     if Path(path).suffix.lower() not in SUFFIXES:
         message = f"use a name that ends in {', '.join(SUFFIXES)}"
         raise DarknetError(Problem(Path(path), None, message))
-    encoder = _through_ffmpeg if "libvpx-vp9" in _ask_ffmpeg("-encoders") else _through_opencv
-    with outputs.writing(path) as draft, encoder(draft, fps, size) as append:
+    has_ffmpeg = "libvpx-vp9" in _ask_ffmpeg("-encoders")
+    encoder = _through_ffmpeg if has_ffmpeg else partial(_through_opencv, live=first.live)
+    with outputs.writing(path) as draft, encoder(draft, first.fps or 1, size) as append:
         yield lambda frame, seconds: append(_even(frame, size), seconds)
 
 
@@ -121,20 +125,25 @@ def _through_ffmpeg(file: Path, fps: float, size: Size) -> Iterator[Append]:
 
 
 @contextmanager
-def _through_opencv(file: Path, fps: float, size: Size) -> Iterator[Append]:
+def _through_opencv(file: Path, fps: float, size: Size, live: bool) -> Iterator[Append]:
     """A frame is repeated until the next one is due."""
     padded = [side + side % 2 for side in size]
     codec = {".avi": "MJPG", ".mov": "mp4v", ".m4v": "mp4v"}.get(file.suffix.lower(), "vp09")
     log.warning("install ffmpeg, to write video many times faster and to keep odd sizes exact")
+    if live and codec == "vp09":
+        fps = min(fps, max(OPENCV_PIXELS // (size[0] * size[1]), 1))
     rate = round(fps, 2) if codec == "mp4v" else fps  # its clock has only 16 bits
     writer = cv2.VideoWriter(
         str(file), cv2.CAP_FFMPEG, cv2.VideoWriter.fourcc(*codec), rate, padded
     )
-    written, shown = 0, None
+    written = skipped = 0
+    shown = None
 
     def append(frame: Image, seconds: float) -> None:
-        nonlocal written, shown
-        due = round(seconds * rate)
+        nonlocal written, skipped, shown
+        if live:  # repeating frames takes time, in which ever more would fall due
+            skipped = max(skipped, round(seconds * rate) - written - math.ceil(rate))
+        due = round(seconds * rate) - skipped
         if due < written - 1:  # frames come faster than the rate
             return
         for each in [frame if shown is None else shown] * (due - written) + [frame]:

@@ -13,7 +13,7 @@ import PIL.ImageOps
 
 from ..errors import ADDRESS, DarknetError, Problem
 from ..files import StrPath, blaming
-from .addresses import WebImage, is_web_image
+from .addresses import WebImage, kind_of
 from .headers import IMAGE_SUFFIXES, JPEG_START, Encoded, name_of, read_header, unread_format
 from .images import read_image, read_pages
 from .lists import read_image_list
@@ -41,7 +41,6 @@ Source = OneImage | Item | int | Iterable["Source"]
 class Frame(NamedTuple):
     origin: Origin
     content: Path | Encoded | WebImage | Image | DarknetError  # a worker decodes a file later
-    live: bool = False  # from a camera or a stream
 
     def load(self, channels: int) -> Image:
         content = self.content
@@ -109,7 +108,12 @@ def _outside(name: str) -> Item:
     """A camera, a stream, or an image on the web."""
     if name.isdecimal():
         return Video(int(name))
-    return WebImage(name) if is_web_image(name) else Video(name)
+    if name.lower().startswith("file://"):
+        from urllib.request import url2pathname
+
+        return _named_file(Path(url2pathname(name[len("file://") :])))
+    kind = kind_of(name)
+    return WebImage(name) if kind == "image" else Video(name, recorded=kind == "recording")
 
 
 def _media(files: list[Path], if_none: Problem) -> list[Item]:
@@ -192,7 +196,7 @@ def _video_frames(video: Video, reconnect: float) -> Iterator[Frame]:
     capture = video.open()
     live = video.is_live(capture)
     read = Receiver(video, capture, reconnect).frames() if live else recorded_frames(video, capture)
-    return (Frame(origin, image, live) for origin, image in read)
+    return (Frame(origin, image) for origin, image in read)
 
 
 def count_frames(items: list[Item]) -> int | None:

@@ -33,8 +33,9 @@ _setting_options = threading.Lock()
 class Video:
     """A file, a camera's number, a stream's address or a GStreamer pipeline."""
 
-    def __init__(self, source: Path | int | str) -> None:
-        self.source = source
+    def __init__(self, source: Path | int | str, recorded: bool = False) -> None:
+        """`recorded` says that an address is known to hold a file."""
+        self.source, self.recorded = source, recorded
         if isinstance(source, str):
             self.name = without_credentials(source)
         else:
@@ -74,7 +75,8 @@ class Video:
         """A video file on a server has a length, and is read as any file."""
         if isinstance(self.source, Path):
             return self.source.is_char_device()
-        return isinstance(self.source, int) or capture.get(cv2.CAP_PROP_FRAME_COUNT) <= 0
+        has_length = self.recorded or capture.get(cv2.CAP_PROP_FRAME_COUNT) > 0
+        return isinstance(self.source, int) or not has_length
 
     def length(self) -> int | None:
         """The number of frames that a file declares."""
@@ -98,8 +100,10 @@ def rate_of(capture: cv2.VideoCapture) -> float:
 @contextmanager
 def _by_index(file: Path) -> Iterator[None]:
     """Have FFmpeg read an AVI by its index. It would else skip damage, and renumber the rest."""
-    with blaming(file, "read"), open(file, "rb") as stream:
-        is_avi = file.is_file() and stream.read(4) == b"RIFF"
+    is_avi = False
+    if not os.path.exists(file) or file.is_file():  # a pipe can be opened only once
+        with blaming(file, "read"), open(file, "rb") as stream:
+            is_avi = stream.read(4) == b"RIFF"
     if not is_avi or OPTIONS in os.environ:
         yield
         return
@@ -122,8 +126,7 @@ def recorded_frames(video: Video, capture: cv2.VideoCapture) -> Iterator[tuple[O
     number, seconds = -1, -period
     damage: list[str] = []
     unsettled = 0  # after damage, frames are missing here and there until this many have been read
-    source = os.path.abspath(video.source) if isinstance(video.source, Path) else str(video.source)
-    with closing(Witness(source)) as witness:
+    with closing(Witness(video.source)) as witness:
         for image, failed in _decoded(capture):
             gap = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000 - seconds
             gap = gap if gap > 0 else period  # a bare stream has no times

@@ -10,6 +10,9 @@ import re
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
+
+from ..errors import ADDRESS
 
 # For each number that it is sent, it reads up to that frame, and prints a mark.
 PROGRAM = """
@@ -25,12 +28,16 @@ READ_AHEAD = 40  # frames by which a decoder's complaint may come early
 
 
 class Witness:
-    def __init__(self, source: str) -> None:
-        self.source = source
+    def __init__(self, source: Path | int | str) -> None:
+        is_path = isinstance(source, Path)
+        self.source = os.path.abspath(str(source)) if is_path else str(source)
+        self.can_read = os.path.isfile(self.source) if is_path else bool(ADDRESS.match(self.source))
         self.process: subprocess.Popen[bytes] | None = None
 
     def saw_damage(self, frames: int) -> bool:
         """Whether FFmpeg complains around the place where this many frames have been read."""
+        if not self.can_read:  # a pipe has only one reader
+            return False
         self._complains_up_to(max(frames - READ_AHEAD, 1))  # those do not concern this place
         return self._complains_up_to(frames + 2)
 

@@ -24,7 +24,7 @@ def explain_start(start: bytes) -> Cause | None:
     if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
         return "this is a web page (HTML), not weights", "download the file itself, not its page"
     if start.startswith((b"PK", b"\x80")):
-        return "this is a zip archive or a PyTorch checkpoint", "a Darknet .weights file is needed"
+        return "this is an archive or a pickle, not weights", "unpack it, or save a state_dict"
     if len(start) < 20:
         return f"the file is too short: {len(start)} bytes", AGAIN
     return "this is not a Darknet weights file", "the cfg comes first, then the weights"

@@ -12,13 +12,12 @@ from numpy.typing import NDArray
 
 from ..cfg.graph import Graph, Node
 from ..cfg.sections import Layer, Stored
-from ..errors import DarknetError, Problem
+from ..errors import DarknetError, Problem, folded
 from ..files import StrPath, blaming, replacing
+from .checkpoint import EPSILON, STARTS, misfits, read_checkpoint, warn_of_pools
 from .diagnosis import explain_length, explain_start, whole_layers
 
 Array = NDArray[np.float32]
-
-EPSILON = 1e-5  # what batch norm adds to a variance before it takes the root
 
 
 @dataclass
@@ -45,6 +44,10 @@ def read_header(path: StrPath) -> Header:
 
 def _header(file: BinaryIO) -> Header:
     start, size = file.read(512), os.fstat(file.fileno()).st_size
+    if start.startswith(STARTS):  # the header that it would have as a .weights file
+        return Header(
+            0, 0, False, sum(each.nbytes for each in read_checkpoint(file).arrays.values())
+        )
     if cause := explain_start(start):
         raise DarknetError(Problem(Path(file.name), None, *cause))
     major, minor = struct.unpack_from("<2i", start)
@@ -58,6 +61,8 @@ def read_weights(path: StrPath, graph: Graph, *, prefix: bool = False) -> Weight
     """The file's arrays. With `prefix` it may end between two layers, as a backbone does."""
     # One opening serves for all, so a file that is replaced meanwhile is still read whole.
     with blaming(path, "read"), open(path, "rb") as file:
+        if file.peek(4).startswith(STARTS):
+            return _from_checkpoint(file, graph, prefix)
         header = _header(file)
         layers = whole_layers(graph, header.body)
         if layers is None or (layers < len(graph.nodes) and not prefix):
@@ -79,6 +84,18 @@ def read_weights(path: StrPath, graph: Graph, *, prefix: bool = False) -> Weight
     return Weights(arrays, header.seen)
 
 
+def _from_checkpoint(file: BinaryIO, graph: Graph, prefix: bool) -> Weights:
+    checkpoint, path = read_checkpoint(file), Path(file.name)
+    if problems := folded(misfits(checkpoint, graph, path, prefix)):
+        raise DarknetError(*problems)
+    for node, tensor in _blocks(graph, None):
+        values = checkpoint.arrays.get((node.index, tensor.name))
+        if values is not None and (fault := _explain_values(values, node, tensor)):
+            raise DarknetError(Problem(path, None, *fault))
+    warn_of_pools(checkpoint, graph, path)
+    return Weights({array_name(*place): array for place, array in checkpoint.arrays.items()})
+
+
 def write_weights(path: StrPath, graph: Graph, weights: Weights, layers: int | None = None) -> None:
     """Write the first `layers` layers, or all of them."""
     with replacing(path) as draft, open(draft, "wb") as file:
@@ -96,7 +113,7 @@ def _blocks(graph: Graph, layers: int | None) -> Iterator[tuple[Node[Layer], Sto
 
 def _explain_values(values: Array, node: Node[Layer], tensor: Stored) -> tuple[str, str] | None:
     """Only what would make Darknet's own output NaN is a fault."""
-    if tensor.name == "norm.running_var" and not np.isnan(values).any():
+    if tensor.role == "variance" and not np.isnan(values).any():
         if values.min() > -EPSILON:  # training on a GPU leaves dead channels a little below 0
             return None
         message = f"{node} gets a negative batch-norm variance"

@@ -1,6 +1,6 @@
 """Each section type, declared once: keys, the layers it reads, its shape and its tensors."""
 
-from .base import Fault, Layer, Section, Shape, Stored
+from .base import BY_NAME, Fault, Layer, Section, Shape, Stored
 from .heads import AnchorHead, BoxHead, Cost, GaussianYolo, Head, Region, Softmax, Yolo
 from .layers import (
     Avgpool,
@@ -29,11 +29,4 @@ from .rare import (
     Reorg3d,
 )
 
-LAYER_TYPES: tuple[type[Layer], ...] = (
-    Convolutional, Shortcut, Route, Upsample, Maxpool, Yolo, GaussianYolo, Region, Avgpool,
-    Dropout, ScaleChannels, Sam, Connected, Batchnorm, Softmax, Cost, Reorg, Reorg3d,
-    LocalAvgpool, Crop, Local, Detection, Implicit, Activate, Empty, Contrastive,
-)  # fmt: skip
-
-BY_NAME = {name: kind for kind in LAYER_TYPES for name in (kind.name, *kind.aliases)}
 RECURRENT = ("rnn", "gru", "lstm", "crnn", "conv_lstm", "history")

@@ -1,7 +1,7 @@
 """The vocabulary in which section types are declared."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import FrozenInstanceError, dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, dataclass_transform
 
@@ -15,6 +15,13 @@ Activation = Literal[
     "stair", "normalize_channels", "normalize_channels_softmax",
     "normalize_channels_softmax_maxval",
 ]  # fmt: skip
+
+# What a tensor does decides how it starts, and only kernels decay.
+Role = Literal["kernel", "bias", "scale", "mean", "variance"]
+
+# The registered section types, by each of their names, and the activations that users have added.
+BY_NAME: dict[str, type["Layer"]] = {}
+OWN_ACTIVATIONS: dict[str, Callable[[Any], Any]] = {}
 
 WIDEST = 1024  # no real window, stride or padding comes near this
 
@@ -41,6 +48,7 @@ class Stored(NamedTuple):
 
     name: str
     shape: tuple[int, ...]
+    role: Role
     transposed: bool = False
 
     @property
@@ -84,14 +92,20 @@ def training_key(default: T, about: str, least: float = 0, most: float = math.in
 
 
 def norm_tensors(channels: int) -> list[Stored]:
-    names = "bias", "weight", "running_mean", "running_var"
-    return [Stored(f"norm.{name}", (channels,)) for name in names]
+    roles: dict[str, Role] = {
+        "bias": "bias", "weight": "scale", "running_mean": "mean", "running_var": "variance"
+    }  # fmt: skip
+    return [Stored(f"norm.{name}", (channels,), role) for name, role in roles.items()]
 
 
 @dataclass_transform(frozen_default=True)
 def section_type(kind: type[T]) -> type[T]:
-    """A dataclass that inherits all methods but __init__. Making them takes 20 ms of each start."""
-    return dataclass(repr=False, eq=False)(kind)
+    """Make the class's annotations its keys. If it names a layer, cfgs can use it from now on."""
+    # It inherits all methods but __init__. Making them would take 20 ms of each start.
+    declared: Any = dataclass(repr=False, eq=False)(kind)
+    if "name" in vars(kind) and hasattr(kind, "module"):
+        BY_NAME.update(dict.fromkeys((declared.name, *declared.aliases), declared))
+    return declared
 
 
 @section_type
@@ -126,6 +140,9 @@ class Section:
 class Layer(Section):
     """A section with an index. `inputs` are always the shapes of the layers that it reads."""
 
+    # What makes its nn.Module from a `Node`. As "package.module:name", it is imported when needed.
+    module: ClassVar[str | Callable[[Any], Any]] = ""
+
     learning_rate: float = training_key(1.0, "multiplies the rate of [net]")
     stopbackward: int = training_key(0, "1 freezes this and earlier layers; N, until iteration N")
     onlyforward: bool = training_key(False, "no gradient passes through this layer")
@@ -148,13 +165,17 @@ class Layer(Section):
         """The layer's parameters, in the order of the weights file."""
         return []
 
+    def start(self, inputs: tuple[Shape, ...], random: Any) -> dict[str, Any]:
+        """The untrained values of the tensors that do not start as others of their role do."""
+        return {}
+
     def flops(self, *inputs: Shape) -> float:
         """Operations per image, counted as Darknet counts them."""
         return 0
 
     @property
     def step(self) -> float:
-        """Input cells per output cell, along the width."""
+        """Input cells per output cell, along the width. 0 leaves it to the shapes."""
         return 1
 
 

@@ -22,6 +22,7 @@ class Softmax(Head):
     """Class probabilities: the head of a classifier."""
 
     name = "softmax"
+    module = "darknet_py.nn.heads:Softmax"
     aliases = ("soft",)
     unbuilt = "spatial"
 
@@ -44,6 +45,7 @@ class Cost(Layer):
     """After `[softmax]`, adds `scale` times its loss again. It passes its input on."""
 
     name = "cost"
+    module = "torch.nn:Identity"
     untrained = "ratio"
 
     type: Literal["sse", "masked", "smooth"] = training_key("sse", "alike for probabilities")
@@ -124,6 +126,7 @@ class Yolo(AnchorHead):
     """The detection head of YOLOv3 and later. Anchors are in pixels of the network's input."""
 
     name = "yolo"
+    module = "darknet_py.nn.heads:Yolo"
     inert = (
         "max show_details track_history_size sim_thresh dets_for_track dets_for_show "
         "track_ciou_norm embedding_layer uc_normalizer"
@@ -173,6 +176,7 @@ class GaussianYolo(Yolo):
     """`[yolo]` with an uncertainty after each of the four box values."""
 
     name = "Gaussian_yolo"
+    module = "darknet_py.nn.heads:GaussianYolo"
     box_fields = 8
 
     yolo_point: Literal["center", "left_top", "right_bottom"] = key(
@@ -197,6 +201,7 @@ class Region(AnchorHead):
     """The detection head of YOLOv2. Anchors are in grid cells."""
 
     name = "region"
+    module = "darknet_py.nn.heads:Region"
     inert = "max log sqrt absolute mask_scale"
     untrained = "map"
 

@@ -55,6 +55,7 @@ class Convolutional(Sliding):
     """Convolution, then batch norm or a bias, then an activation."""
 
     name = "convolutional"
+    module = "darknet_py.nn.layers:Convolutional"
     aliases = ("conv",)
     inert = "dot angle stream wait_stream"
     unbuilt = "binary coordconv"
@@ -100,9 +101,9 @@ class Convolutional(Sliding):
         if self.share_index is not None:
             return []
         kernel = self.filters, inputs[0].channels // self.groups, self.size, self.size
-        bias = [Stored("conv.bias", (self.filters,))]
+        bias = [Stored("conv.bias", (self.filters,), "bias")]
         first = norm_tensors(self.filters) if self.normalized else bias
-        return [*first, Stored("conv.weight", kernel, self.flipped)]
+        return [*first, Stored("conv.weight", kernel, "kernel", self.flipped)]
 
     def flops(self, *inputs: Shape) -> float:
         taps = self.size**2 * inputs[0].channels // self.groups
@@ -140,6 +141,7 @@ class Maxpool(Pool):
     """The largest value in each window."""
 
     name = "maxpool"
+    module = "darknet_py.nn.layers:Maxpool"
     aliases = ("max",)
     unbuilt = "maxpool_zero_nonmax"
 
@@ -163,6 +165,7 @@ class Avgpool(Layer):
     """The mean of each channel."""
 
     name = "avgpool"
+    module = "darknet_py.nn.layers:Avgpool"
     aliases = ("avg",)
 
     def shape(self, *inputs: Shape) -> Shape:
@@ -174,6 +177,7 @@ class Route(Layer):
     """The outputs of earlier layers, joined along the channels."""
 
     name = "route"
+    module = "darknet_py.nn.layers:Route"
     inert = "stream wait_stream"
 
     layers: tuple[int, ...] = key((), "negative values count back from this layer", layer=True)
@@ -209,6 +213,7 @@ class Shortcut(Layer):
     """The previous layer's output plus earlier ones, over the channels that they share."""
 
     name = "shortcut"
+    module = "darknet_py.nn.layers:Shortcut"
 
     from_: tuple[int, ...] = key((), "the layers to add", layer=True)
     activation: Activation = key("linear", "applied to the sum")
@@ -242,7 +247,7 @@ class Shortcut(Layer):
         if self.weights_type == "none":
             return []
         columns = inputs[0].channels if self.weights_type == "per_channel" else 1
-        return [Stored("factors", (len(inputs), columns))]
+        return [Stored("factors", (len(inputs), columns), "scale")]
 
     def flops(self, *inputs: Shape) -> float:
         return inputs[0].total * len(self.from_) * (1 if self.weights_type == "none" else 2)
@@ -253,6 +258,7 @@ class Upsample(Layer):
     """Repeats each cell."""
 
     name = "upsample"
+    module = "darknet_py.nn.layers:Upsample"
 
     stride: int = key(2, "growth; a negative one sums blocks instead", -WIDEST, WIDEST)
     scale: float = key(1.0, "multiplies the values")
@@ -275,6 +281,7 @@ class Dropout(Layer):
     """Zeroes values at random, in training only."""
 
     name = "dropout"
+    module = "darknet_py.nn.layers:Dropout"
 
     probability: float = training_key(0.2, "share of values dropped", 0, 0.999)
     dropblock: bool = training_key(False, "drop square blocks instead of single values")
@@ -287,6 +294,7 @@ class Sam(Layer):
     """The previous layer's output times an earlier one of the same shape."""
 
     name = "sam"
+    module = "darknet_py.nn.layers:Product"
 
     from_: int | None = key(None, "the layer to multiply", layer=True)
     activation: Activation = key("linear", "applied to the product")
@@ -317,6 +325,7 @@ class ScaleChannels(Sam):
     """An earlier output, with each channel multiplied by the previous layer's value for it."""
 
     name = "scale_channels"
+    module = "darknet_py.nn.layers:Product"
 
     scale_wh: bool = key(False, "scale each cell instead of each channel")
 
@@ -329,6 +338,7 @@ class Connected(Layer):
     """A fully connected layer over the flattened input."""
 
     name = "connected"
+    module = "darknet_py.nn.layers:Connected"
     aliases = ("conn",)
 
     output: int = key(1, "number of outputs", 1)
@@ -339,9 +349,9 @@ class Connected(Layer):
         return Shape(self.output, 1, 1)
 
     def tensors(self, *inputs: Shape) -> list[Stored]:
-        matrix = Stored("linear.weight", (self.output, inputs[0].total))
+        matrix = Stored("linear.weight", (self.output, inputs[0].total), "kernel")
         if not self.batch_normalize:
-            return [Stored("linear.bias", (self.output,)), matrix]
+            return [Stored("linear.bias", (self.output,), "bias"), matrix]
         bias, *statistics = norm_tensors(self.output)
         return [bias, matrix, *statistics]
 
@@ -351,6 +361,7 @@ class Batchnorm(Layer):
     """Batch norm on its own."""
 
     name = "batchnorm"
+    module = "darknet_py.nn.layers:Batchnorm"
 
     def tensors(self, *inputs: Shape) -> list[Stored]:
         return norm_tensors(inputs[0].channels)

@@ -1,6 +1,7 @@
 """Sections of older and experimental networks."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from .base import WIDEST, Activation, Fault, Layer, Shape, Stored, key, section_type, training_key
 from .heads import BoxHead
@@ -12,6 +13,7 @@ class Reorg3d(Layer):
     """Trades width and height for channels."""
 
     name = "reorg3d"
+    module = "darknet_py.nn.rare:Reorg"
 
     stride: int = key(1, "size of the blocks that become channels", 1, WIDEST)
     reverse: bool = key(False, "trade channels for width and height")
@@ -40,6 +42,7 @@ class Reorg(Reorg3d):
     """YOLOv2's trade of width and height for channels, with its own scrambled order."""
 
     name = "reorg"
+    module = "darknet_py.nn.rare:Reorg"
     unbuilt = "flatten extra"
 
     def viewed(self, source: Shape, output: Shape) -> int:
@@ -51,6 +54,7 @@ class LocalAvgpool(Pool):
     """The mean of each window, over the cells that lie inside the map."""
 
     name = "local_avgpool"
+    module = "darknet_py.nn.rare:LocalAvgpool"
     aliases = ("local_avg",)
 
 
@@ -59,6 +63,7 @@ class Crop(Layer):
     """The centre of the input, mapped from 0..1 to -1..1. Training crops at random."""
 
     name = "crop"
+    module = "darknet_py.nn.rare:Crop"
     inert = "angle saturation exposure shift"
 
     crop_width: int = key(1, "output width", 1)
@@ -78,6 +83,7 @@ class Local(Layer):
     """A convolution with separate kernels at each position (YOLOv1)."""
 
     name = "local"
+    module = "darknet_py.nn.rare:Local"
 
     filters: int = key(1, "output channels", 1)
     size: int = key(1, "kernel size", 1, WIDEST)
@@ -102,7 +108,11 @@ class Local(Layer):
     def tensors(self, *inputs: Shape) -> list[Stored]:
         output = self.shape(*inputs)
         kernels = output.height * output.width, self.filters, inputs[0].channels * self.size**2
-        return [Stored("bias", output), Stored("kernels", kernels)]
+        return [Stored("bias", output, "bias"), Stored("kernels", kernels, "kernel")]
+
+    def start(self, inputs: tuple[Shape, ...], random: Any) -> dict[str, Any]:
+        shape = self.tensors(*inputs)[1].shape
+        return {"kernels": random.uniform(-1, 1, shape) * (2 / shape[-1]) ** 0.5}
 
 
 @section_type
@@ -110,6 +120,7 @@ class Detection(BoxHead):
     """The detection head of YOLOv1, over a flat input. For inference only."""
 
     name = "detection"
+    module = "darknet_py.nn.rare:Detection"
     inert = "max rescore forced reorg coord_scale object_scale noobject_scale class_scale"
 
     classes: int = key(1, "number of classes", 1, 1e6)
@@ -132,6 +143,7 @@ class Implicit(Layer):
     """A learnt constant. It ignores its input."""
 
     name = "implicit"
+    module = "darknet_py.nn.rare:Implicit"
 
     filters: int = key(128, "channels", 1)
     atoms: int = key(1, "height", 1)
@@ -142,7 +154,10 @@ class Implicit(Layer):
         return Shape(self.filters, self.atoms, 1)
 
     def tensors(self, *inputs: Shape) -> list[Stored]:
-        return [Stored("values", (self.filters, self.atoms))]
+        return [Stored("values", (self.filters, self.atoms), "bias")]
+
+    def start(self, inputs: tuple[Shape, ...], random: Any) -> dict[str, Any]:
+        return {"values": self.mean + self.std * random.uniform(-1, 1, (self.filters, self.atoms))}
 
 
 @section_type
@@ -150,6 +165,7 @@ class Activate(Layer):
     """An activation on its own."""
 
     name = "activation"
+    module = "darknet_py.nn.rare:Activate"
 
     activation: Activation = key("linear", "the function")
 
@@ -159,6 +175,7 @@ class Empty(Layer):
     """Passes its input on."""
 
     name = "empty"
+    module = "torch.nn:Identity"
     aliases = ("silence",)
 
 
@@ -167,4 +184,5 @@ class Contrastive(Layer):
     """Trains embeddings in Darknet. Here it is for inference only, where it does nothing."""
 
     name = "contrastive"
+    module = "torch.nn:Identity"
     inert = "classes yolo_layer temperature cls_normalizer max_delta contrastive_neg_max"

@@ -13,6 +13,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "nogpu": SWITCH,
     "dont_show": SWITCH,
     "overwrite": SWITCH,
+    "plugin": {"action": "append", "default": []},
     "thresh": {"type": fraction, "default": 0.25},
     "iou_thresh": {"type": fraction, "default": 0.5},
     "points": {"type": int, "default": 0},
@@ -32,7 +33,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "width": {"type": int, "required": True},
     "height": {"type": int, "required": True},
 }
-EVERYWHERE = "i nogpu dont_show overwrite"
+EVERYWHERE = "i nogpu dont_show overwrite plugin"
 TEST = "thresh ext_output letter_box out save_labels"
 # From a command to its module and function, its arguments (? marks an optional one) and its flags.
 COMMANDS = {
@@ -75,7 +76,8 @@ def _command_first(words: list[str]) -> list[str]:
 
 
 def parse(words: list[str]) -> Namespace:
-    words = ["-overwrite" if word == "--overwrite" else word for word in _command_first(words)]
+    ours = "--overwrite", "--plugin"
+    words = [word[1:] if word in ours else word for word in _command_first(words)]
     length = 1 if words[0] == "detect" else 2
     name = " ".join(words[:length])
     parser = ArgumentParser(f"darknet-py {name}")

@@ -1,0 +1,175 @@
+"""Sections and activations from users' files."""
+
+import pickle
+import re
+import sys
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pytest
+import torch
+from support import EXTERNAL, ROOT, SCENE, TINY, assert_same_detections, needs_external, run_python
+from torch import nn
+
+import darknet_py as dk
+from darknet_py import extras
+from darknet_py.cfg.sections import Layer, Stored
+from darknet_py.cfg.sections.base import section_type
+from darknet_py.training.loop import Options
+from darknet_py.training.optimizer import make_optimizer
+
+MANUALS = re.search(r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text("utf-8"), re.S)[1]
+NET = "[net]\nwidth=16\nheight=12\nchannels=3\n[conv]\nfilters=4\n"
+
+
+@pytest.fixture
+def se_cfg():
+    """The small detector, with the manual's block and activation."""
+    Path("se.py").write_text(MANUALS)
+    text = (
+        TINY[0].read_text().replace("activation=leaky", "activation=H_Swish\n[se]\nreduction=2", 1)
+    )
+    text = re.sub(r"(layers *= *-1 *, *)(\d+)", lambda m: f"{m[1]}{int(m[2]) + 1}", text)
+    Path("se.cfg").write_text(text)
+    return "se.cfg"
+
+
+def test_the_manuals_plugin_trains_resumes_saves_and_exports(se_cfg, base, cli):
+    assert len(MANUALS.splitlines()) < 30
+    refused = cli("check", se_cfg, status=1).err
+    assert refused.count("docs/plugins.md") == 2 and "--plugin" in refused
+    assert " se " in cli("summary", se_cfg, "--plugin", "se.py").out
+
+    def stop(step):
+        if step.iteration == 2:
+            raise KeyboardInterrupt
+
+    job = {"auto": True, "epochs": 6, "old_cfg": TINY[0]}
+    words = base / "obj.data", se_cfg, TINY[1]
+    whole = dk.train(*words, **job, out="whole")
+    with pytest.raises(KeyboardInterrupt):
+        dk.train(*words, **job, out="parts", options=Options(save_every=2, on_step=stop))
+    assert (
+        dk.train(*words, **job, out="parts", resume=True).final.read_bytes()
+        == whole.final.read_bytes()
+    )
+
+    assert 1 in dk.transfer(*TINY, se_cfg, "start.weights").new
+    start, net = dk.Darknet(se_cfg, "start.weights"), dk.Darknet(whole.cfg, whole.final)
+    for before, after in zip(start.layers[1].parameters(), net.layers[1].parameters(), strict=True):
+        assert before.any() and not torch.equal(before, after)
+    net.save_weights("again.weights")
+    assert Path("again.weights").read_bytes() == whole.final.read_bytes()
+
+    detector = dk.Detector(net, engine="torch")
+    dk.export(net, out="se.onnx")
+    for other in dk.Detector("se.onnx"), dk.Detector(net), pickle.loads(pickle.dumps(detector)):
+        assert_same_detections(other(SCENE, 0.05), detector(SCENE, 0.05))
+
+
+@needs_external
+def test_a_wild_cfg_with_a_forks_section_trains(base):
+    @dk.section("se")
+    class Gate(nn.Module):
+        def __init__(self, channels: int, reduction: int = 16):
+            super().__init__()
+            self.down, self.up = (
+                nn.Linear(channels, channels // reduction),
+                nn.Linear(channels // reduction, channels),
+            )
+
+        def forward(self, x):
+            return x * self.up(self.down(x.mean((2, 3))).relu()).sigmoid()[..., None, None]
+
+    cfg = dk.Cfg.read(EXTERNAL / "cfgs/wild/15-yolov3-tiny-hand-se.cfg")
+    losses = []
+    options = Options(on_step=lambda step: losses.append(step.loss))
+    small = cfg.with_values({0: {"width": 96, "height": 64}})
+    dk.train(base / "obj.data", small, auto=True, epochs=24, options=options)
+    assert losses[-1] < losses[0]
+
+
+def test_keys_shape_tensors_and_decay_come_from_the_module():
+    @dk.section("Fuse")
+    class Fuse(nn.Module):
+        def __init__(
+            self, own, other, filters=2, sizes=(1, 3), mode: Literal["a", "b"] = "a", on=True
+        ):
+            super().__init__()
+            self.keys = own, other, filters, sizes, mode, on
+            self.conv, self.norm = nn.Conv2d(own + other, filters, 1, 2), nn.BatchNorm2d(filters)
+            self.gain = nn.Parameter(torch.tensor(3.0))
+
+        def forward(self, x, other):
+            return self.norm(self.conv(torch.cat([x, other], 1))) * self.gain
+
+    cfg = dk.Cfg(NET + "[conv]\nfilters=6\n[FUSE]\nfrom=-2\nfilters=5\nsizes=5,7\nmode=B\non=0\n")
+    net = dk.Darknet(cfg)
+    node, fuse = net.graph.nodes[2], net.layers[2]
+    assert fuse.keys == (6, 4, 5, (5, 7), "b", False) and fuse.gain == 3
+    assert (node.shape, node.stride, node.floats) == ((5, 6, 8), 2, 1 + 55 + 20)
+    assert node.section.flops(*node.inputs) == 2 * 10 * 5 * 6 * 8
+    decaying = [
+        p for g in make_optimizer(net).param_groups if g["weight_decay"] for p in g["params"]
+    ]
+    assert [name for name, p in fuse.named_parameters() if any(p is q for q in decaying)] == [
+        "conv.weight"
+    ]
+
+    net(x := torch.rand(2, 3, 12, 16))
+    net.save_weights("a.weights")
+    assert torch.equal(dk.Darknet(cfg, "a.weights")(x)[0], net.eval()(x)[0])
+    problems = "\n".join(map(str, dk.check(dk.Cfg(NET + "[fuse]\nfliters=5\n[fuse]\n"))))
+    assert "did you mean filters?" in problems
+    assert "7: error: [fuse] fails on a 16x12x4 input" in str(dk.check(dk.Cfg(NET + "[fuse]\n"))[0])
+
+
+def test_the_long_form_must_declare_what_its_module_holds():
+    @section_type
+    class Mix(Layer):
+        name = "mix"
+        module = staticmethod(lambda node: nn.Conv2d(4, 4, 1))
+
+        def tensors(self, *inputs):
+            return [Stored("weight", (4, 4, 1, 1), "kernel")]
+
+    with pytest.raises(dk.DarknetError, match="differ in.*bias"):
+        dk.Darknet(dk.Cfg(NET + "[mix]\n"))
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("dk.section('route')(nn.ReLU)", "one of Darknet's sections"),
+        ("dk.section(nn.ReLU)", "a name of one word"),
+        ("dk.activation('mish')(nn.Mish)", "one of Darknet's activations"),
+        ("dk.activation('prelu')(nn.PReLU())", "has parameters"),
+        ("nn.Conv3", "AttributeError"),
+        ("def (", "SyntaxError"),
+    ],
+)
+def test_a_faulty_plugin_is_named_with_its_line(cli, line, cause):
+    Path("bad.py").write_text(f"import darknet_py as dk\nfrom torch import nn\n{line}\n")
+    said = cli("summary", "shapes", "--plugin", "bad.py", status=1).err
+    assert said.startswith("bad.py:3: error:") and cause in said
+
+
+def test_changed_code_is_never_served_from_a_cache():
+    cfg, found = dk.Cfg(TINY[0].read_text().replace("leaky", "mine")), []
+    for slope in 0.1, 0.5:
+        dk.activation("mine")(nn.LeakyReLU(slope))
+        found.append(dk.Detector(cfg, TINY[1], engine="openvino")(SCENE, 0.01).confidence)
+    assert np.allclose(found[0], dk.Detector(*TINY)(SCENE, 0.01).confidence, atol=1e-4)
+    assert not np.array_equal(*found)
+
+
+def test_code_beside_a_cfg_is_not_run_but_an_entry_point_is(se_cfg, monkeypatch):
+    assert run_python("-m", "darknet_py", "summary", se_cfg).returncode == 1
+    Path("mine-1.dist-info").mkdir()
+    Path("mine-1.dist-info/METADATA").write_text("Name: mine\nVersion: 1\n")
+    Path("mine-1.dist-info/entry_points.txt").write_text("[darknet_py.plugins]\nse = se\n")
+    monkeypatch.syspath_prepend(".")
+    extras.load_installed_plugins.cache_clear()
+    assert dk.Darknet(se_cfg).graph.has_own_code
+    del sys.modules["se"]
