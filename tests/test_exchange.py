@@ -40,11 +40,18 @@ def ported(port):
 @pytest.mark.parametrize("port", PORTS)
 def test_a_ports_checkpoint_gives_its_outputs(cli, port, old_format):
     net, state = ported(port)
-    if port == "ultralytics":
+    if port == "PyTorch-YOLOv3":
+        anchors = torch.tensor([[1.0, 2.0]])
+        state |= {
+            "module_list.9.yolo_9.anchors": anchors,
+            "module_list.9.yolo_9.anchor_grid": anchors,
+        }
+    else:
         state = {f"module.{name}": tensor for name, tensor in state.items()}
         state = {"epoch": 3, "best_fitness": np.array([0.5]), "model": state, "optimizer": None}
     torch.save(state, "best.pt", _use_new_zipfile_serialization=not old_format)
-    cli("export", TINY[0], "best.pt", "-o", "best.weights")
+    said = cli("export", TINY[0], "best.pt", "-o", "best.weights").err
+    assert ("trained with the anchors 1,2" in said) == (port == "PyTorch-YOLOv3")
     x = torch.rand(1, 3, 64, 96)
     for weights in "best.pt", "best.weights":
         for ours, theirs in zip(dk.Darknet(TINY[0], weights)(x), net(x), strict=True):

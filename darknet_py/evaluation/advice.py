@@ -108,7 +108,7 @@ def advise(
     if absent := len(result.classes) - len(present):
         mean = sum(each.ap for each in present) / len(present)
         yield Advice(
-            f"{absent} of the {len(result.classes)} classes have no boxes here, and count as 0. "
+            f"Classes with no boxes here count as 0: {absent} of the {len(result.classes)}. "
             f"The others average {mean:.1%}."
         )
 

@@ -122,7 +122,7 @@ class ReportPage:
         """`warnings` qualify the score."""
         graph = predictor.model.graph if isinstance(predictor.model, Plan) else None
         subject = self.subject._replace(graph=graph, warnings=tuple(warnings))
-        name = Path(subject.model[-1]).name
+        name = "the model" if subject.model == Subject().model else Path(subject.model[-1]).name
         contents = render("report.html", name=name, **findings(result, predictor.spec, subject))
         self.outputs.write_together({self.path: lambda draft: draft.write_bytes(contents)})
         errors.log.info("wrote %s", self.path)

@@ -81,7 +81,9 @@ class Channels:
             self.of[node.index] = self._follow(node)
             if getattr(node.section, "activation", "").startswith("normalize_channels"):
                 self._fix(self.of[node.index])
-        for index in graph.outputs:
+        # No gradient passes a binary layer, so nothing tells which channels before it matter.
+        binary = [conv.index for conv in convolutions if conv.section.xnor]
+        for index in [*graph.outputs, *graph.upstream(binary)]:
             self._fix(self.of[index])
 
         lowest = self._same.all_lowest()

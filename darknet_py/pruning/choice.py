@@ -105,13 +105,13 @@ def _rank(numbers: Numbers, readers: list[tuple[Numbers, Tensor, Tensor]]) -> Ra
             covariance += spread / scale * (spread * weight).sum().clamp(min=0)
             sensitivity += weight * scale
     covariance /= covariance.trace().clamp(min=1e-20)
-    order, gains = _greedy_order(covariance.double(), sensitivity.double())
+    order, gains = _greedy_order(covariance, sensitivity)
     return Ranking(numbers[order], np.append(np.cumsum(gains[::-1])[::-1], 0))
 
 
 def _greedy_order(unexplained: Tensor, sensitivity: Tensor) -> tuple[list[int], list[float]]:
     """Each next channel is the one that best predicts what the earlier ones leave unexplained."""
-    weighted, floor = sensitivity @ unexplained, 1e-5 / len(unexplained)
+    weighted, floor = sensitivity @ unexplained, 1e-4 / len(unexplained)
     order: list[int] = []
     gains: list[float] = []
     for _ in range(len(unexplained)):

@@ -54,14 +54,18 @@ def watch(net: Network, convolutions: set[int], batches: list[Tensor]) -> dict[i
     """`batches` hold the network's inputs."""
     watched = {index: Watched() for index in convolutions}
 
-    def look(seen: Watched, conv: Any, inputs: tuple[Tensor], output: Tensor) -> None:
+    def look(seen: Watched, conv: Any, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+        if not output.requires_grad:  # the gradient starts at the first layer that is watched
+            output = output.requires_grad_().clone()
         output.register_hook(partial(_add, seen, conv, inputs[0].detach()))
+        return output
 
     layers: Any = net.layers
     hooks = [layers[i].conv.register_forward_hook(partial(look, watched[i])) for i in convolutions]
     for batch in batches:
-        maps = net(batch.float().requires_grad_())
-        torch.autograd.backward(maps, _random_directions(net.graph, maps))
+        maps = net(batch.float())
+        pairs = zip(maps, _random_directions(net.graph, maps), strict=True)
+        torch.stack([(each * direction).sum() for each, direction in pairs]).sum().backward()
     for hook in hooks:
         hook.remove()
     return {index: seen for index, seen in watched.items() if seen.places}  # the rest feed no head

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..cfg.graph import Graph
-from ..cfg.sections import Maxpool
+from ..cfg.sections import AnchorHead, Maxpool
 from ..errors import DarknetError, Problem, explaining_memory, log
 from ..files import StrPath
 
@@ -31,12 +31,14 @@ PORTS = (
     Port(r"module_list\.(\d+)\.Conv2d", r"module_list\.(\d+)\.BatchNorm2d", 1e-4),
 )  # PyTorch-YOLOv3, and ultralytics' yolov3
 OUR_NAME = re.compile(r"layers\.(\d+)\.(.+)")  # in torch.save(net.state_dict())
-COUNTERS = "num_batches_tracked", "total_ops", "total_params"  # which no output depends on
+ANCHORS = re.compile(r"module_list\.(\d+)\.yolo_\d+\.anchors")  # in PyTorch-YOLOv3
+UNNEEDED = "num_batches_tracked", "total_ops", "total_params", "anchor_grid"
 WRAPPERS = "model", "state_dict", "model_state_dict"
 
 
 class Checkpoint(NamedTuple):
     arrays: dict[tuple[int, str], NDArray[np.float32]]  # by layer, and by our name for the tensor
+    anchors: dict[int, list[float]]  # of each head, if the port stores them
     port: Port | None
 
 
@@ -44,9 +46,12 @@ def read_checkpoint(file: BinaryIO) -> Checkpoint:
     """Variances are moved by the port's epsilon, so that ours gives the port's outputs."""
     state = {name.removeprefix("module."): value for name, value in _state(file).items()}
     port = next((p for p in PORTS if any(re.match(p.conv, name) for name in state)), None)
-    arrays = {}
+    arrays, anchors = {}, {}
     for name, tensor in state.items():
-        if name.endswith(COUNTERS):
+        if name.endswith(UNNEEDED):
+            continue
+        if (head := ANCHORS.fullmatch(name)) and hasattr(tensor, "numpy"):
+            anchors[int(head[1])] = tensor.flatten().tolist()
             continue
         place = _place(name, port) if hasattr(tensor, "numpy") else None
         if not place:
@@ -56,7 +61,7 @@ def read_checkpoint(file: BinaryIO) -> Checkpoint:
         arrays[place] = tensor.detach().float().contiguous().numpy()
         if port and place[1] == "norm.running_var":
             arrays[place] = arrays[place] + np.float32(port.epsilon - EPSILON)
-    return Checkpoint(arrays, port)
+    return Checkpoint(arrays, anchors, port)
 
 
 def _state(file: BinaryIO) -> dict[str, Any]:
@@ -117,7 +122,14 @@ def misfits(checkpoint: Checkpoint, graph: Graph, path: StrPath, prefix: bool) -
             )
 
 
-def warn_of_pools(checkpoint: Checkpoint, graph: Graph, path: StrPath) -> None:
+def warn_of_differences(checkpoint: Checkpoint, graph: Graph, path: StrPath) -> None:
+    """Where the cfg gives other boxes than the port did."""
+    for head in graph.all(AnchorHead):
+        ours = np.ravel(head.section.own_anchors).tolist()
+        if (theirs := checkpoint.anchors.get(head.index, ours)) != ours:
+            message = f"{head} was trained with the anchors {','.join(f'{n:g}' for n in theirs)}"
+            hint = "the cfg's are used, so boxes get other sizes"
+            log.warning("%s", Problem(Path(path), None, message, hint, "warning"))
     for pool in graph.all(Maxpool) if checkpoint.port else ():
         if (pool.section.window, pool.section.strides) == (2, (1, 1)):
             message = f"the port pads {pool} with zeros, and Darknet does not"

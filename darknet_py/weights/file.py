@@ -14,7 +14,7 @@ from ..cfg.graph import Graph, Node
 from ..cfg.sections import Layer, Stored
 from ..errors import DarknetError, Problem, folded
 from ..files import StrPath, blaming, replacing
-from .checkpoint import EPSILON, STARTS, misfits, read_checkpoint, warn_of_pools
+from .checkpoint import EPSILON, STARTS, misfits, read_checkpoint, warn_of_differences
 from .diagnosis import explain_length, explain_start, whole_layers
 
 Array = NDArray[np.float32]
@@ -92,7 +92,7 @@ def _from_checkpoint(file: BinaryIO, graph: Graph, prefix: bool) -> Weights:
         values = checkpoint.arrays.get((node.index, tensor.name))
         if values is not None and (fault := _explain_values(values, node, tensor)):
             raise DarknetError(Problem(path, None, *fault))
-    warn_of_pools(checkpoint, graph, path)
+    warn_of_differences(checkpoint, graph, path)
     return Weights({array_name(*place): array for place, array in checkpoint.arrays.items()})
 
 

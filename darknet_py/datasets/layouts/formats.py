@@ -202,7 +202,9 @@ def _coco(coco: dict[str, Any], path: Path) -> Annotations:
     images: dict[Any, Annotated] = {}
     for entry in coco_classes(coco):
         with _blaming_entry(path, entry):
-            names[int(entry["id"])] = _name(str(entry["name"])) or str(entry["id"])
+            names[int(entry["id"])] = _name(
+                "" if entry["name"] is None else str(entry["name"])
+            ) or str(entry["id"])
     for entry in coco["images"]:
         with _blaming_entry(path, entry):
             size = int(entry.get("width") or 0), int(entry.get("height") or 0)
@@ -266,7 +268,7 @@ def _label_studio(task: dict[str, Any], path: Path) -> Annotated:
 
 
 def _name(text: str) -> str:
-    return " ".join(text.split())
+    return " ".join(text.replace("\0", "").split())
 
 
 def _around(points: list[float]) -> list[float]:
