@@ -18,7 +18,7 @@ demo: install
 	@echo "The picture is runs/demo/shapes.jpg"
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 lint: install
 	$(BIN)/ruff check .

@@ -26,10 +26,10 @@ ADDRESS = re.compile(r"[a-z][a-z0-9+]+://\S+", re.I)
 SHOWN_ADDRESS = re.compile(
     r"\b(rt[sm]ps?|https?|\w+(?=://))://?(\S+)", re.I
 )  # a Path loses a slash
-# People type passwords with @ and / in them, so the login runs to the last @.
-LOGIN = re.compile(r"(?<=://)(?:[^/:]*:.*|[^/]*)@(?!\dx\.\w+$)")  # but logo@2x.png is no host
+# People type passwords with @ and / in them, so the login runs to the last @. But host:80/ is none.
+LOGIN = re.compile(r"(?<=://)(?:[^/:]*:(?!\d{2,5}/).*|[^/]*)@")
 SECRET = re.compile(
-    r"((?:user|usr|login|pass|pw|token|key|secret|auth|sig|credential)[\w-]*=)"
+    r"((?:user|usr|login|pass|pw|token|key|secret|auth|sig|credential)[\w-]*=|[?&][up]=)"
     r"""(?:"[^"]*"|'[^']*'|[^&\s]+)""",
     re.I,
 )

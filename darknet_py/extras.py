@@ -22,6 +22,8 @@ PLUGIN_GROUP = "darknet_py.plugins"
 # These libraries report usage over the network unless told otherwise before they are imported.
 TELEMETRY_OFF = {"OPENVINO_TELEMETRY_OPTOUT": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
+plugin_files: list[str] = []  # that this command has loaded
+
 
 def installed(module: str) -> bool:
     return find_spec(module) is not None
@@ -48,6 +50,7 @@ def load_plugin(file: str) -> None:
     spec = spec_from_loader(name, loader)
     assert spec
     sys.modules[name] = module_from_spec(spec)
+    plugin_files.append(file)
     try:
         loader.exec_module(sys.modules[name])
     except Exception as error:

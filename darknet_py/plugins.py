@@ -17,6 +17,7 @@ from .cfg.sections import RECURRENT, Fault, Layer, Net, Shape, Stored
 from .cfg.sections.base import BY_NAME, OWN_ACTIVATIONS, Activation, Role, key, section_type
 from .errors import DarknetError
 from .extras import describe_failure
+from .nn.network import COUNTER
 
 T = TypeVar("T")
 
@@ -31,7 +32,7 @@ def section(name: str) -> Callable[[T], T]:
 
     >>> @section("scaled")
     ... class Scaled(nn.Module):
-    ...     def __init__(self, channels, start=1.0): ...
+    ...     def __init__(self, channels, gain=1.0): ...
     ...     def forward(self, x): ...
     """
     name = _checked_name(name, "section")
@@ -64,6 +65,9 @@ def activation(name: str) -> Callable[[T], T]:
         function = given() if isinstance(given, type) else given
         if isinstance(function, nn.Module) and function.state_dict():
             raise DarknetError(f"the activation {name} has parameters: make it a section")
+        example = torch.ones(1, 2, 3, 4)
+        if getattr(function(example), "shape", None) != example.shape:
+            raise DarknetError(f"the activation {name} must return a tensor of its input's shape")
         OWN_ACTIVATIONS[name] = function
         return given
 
@@ -130,6 +134,7 @@ class _Traced(NamedTuple):
     tensors: list[Stored]
     flops: float
     failure: str = ""
+    in_place: bool = False  # it changes a map that other layers may read
 
 
 @section_type
@@ -140,7 +145,10 @@ class FromModule(Layer):
 
     @staticmethod
     def module(node: Node["FromModule"]) -> nn.Module:  # type: ignore[override]
-        return node.section.maker.make(node.section, node.inputs)
+        module = node.section.maker.make(node.section, node.inputs)
+        if _trace(node.section, node.inputs).in_place:
+            module.register_forward_pre_hook(_copied)
+        return module
 
     def reads(self, index: int) -> tuple[int, ...]:
         return index - 1, *getattr(self, "from_", ())
@@ -174,10 +182,11 @@ class FromModule(Layer):
 def _trace(layer: FromModule, inputs: tuple[Shape, ...]) -> _Traced:
     """Meta tensors have shapes and no values, so this takes no memory."""
     try:
-        with torch.device("meta"), torch.no_grad():
+        with torch.inference_mode(False), torch.device("meta"), torch.no_grad():
             module = layer.maker.make(layer, inputs).eval()
+            maps = [torch.empty(1, *shape) for shape in inputs]
             with FlopCounterMode(display=False) as counter:
-                output = module(*(torch.empty(1, *shape) for shape in inputs))
+                output = module(*maps)
     except Exception as error:
         return _Traced(inputs[0], [], 0, describe_failure(error))
     if not (
@@ -187,9 +196,14 @@ def _trace(layer: FromModule, inputs: tuple[Shape, ...]) -> _Traced:
     tensors = [
         Stored(name, tuple(tensor.shape), _role(name, tensor))
         for name, tensor in module.state_dict(keep_vars=True).items()
-        if tensor.is_floating_point()
+        if not name.endswith(COUNTER)
     ]
-    return _Traced(Shape(*output.shape[1:]), tensors, counter.get_total_flops())
+    in_place = any(each._version for each in maps)
+    return _Traced(Shape(*output.shape[1:]), tensors, counter.get_total_flops(), "", in_place)
+
+
+def _copied(module: nn.Module, maps: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return tuple(each.clone() for each in maps)
 
 
 def _role(name: str, tensor: Tensor) -> Role:

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 from support import BASE, FIXTURES
 
+from darknet_py import extras
 from darknet_py.cfg.sections.base import BY_NAME, OWN_ACTIVATIONS
 from darknet_py.cli.main import main
 from darknet_py.errors import log
@@ -35,6 +36,7 @@ def scratch(tmp_path, monkeypatch):
 def no_plugins_stay():
     with mock.patch.dict(BY_NAME), mock.patch.dict(OWN_ACTIVATIONS):
         yield
+    extras.plugin_files.clear()
 
 
 @pytest.fixture

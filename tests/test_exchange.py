@@ -105,14 +105,14 @@ def test_with_nms_the_file_gives_the_detectors_boxes(kind):
     expected = detector(image, 0.002)
     dk.export(net, out="a.onnx", nms=True, threshold=0.002)
     for engine in "onnxruntime", "openvino":
-        assert_same_detections(dk.Detector("a.onnx", engine=engine)(image, 0.002, nms=1), expected)
+        assert_same_detections(dk.Detector("a.onnx", engine=engine)(image, 0.002), expected)
     with pytest.raises(dk.DarknetError, match="only the boxes above 0.002"):
         dk.Detector("a.onnx")(image, 0.001)
 
     opencv = cv2.dnn.readNetFromONNX("a.onnx")
     opencv.setInput(rgb_planes(fit_all([image], detector.spec)))
     rows = opencv.forward()[0]
-    assert not rows[len(expected) :].any()
+    assert rows.shape == (512, 6) and not rows[len(expected) :].any()
     assert np.allclose(
         rows[: len(expected), :4] * (expected.image_size * 2), expected.xyxy, atol=0.1
     )

@@ -52,12 +52,14 @@ def test_header_and_pixels_turn_alike(form, orientation):
 
 
 @pytest.mark.parametrize(("ink", "paper"), [(0, 255), (255, 0)])
-@pytest.mark.parametrize("name", ["a.png", "a.webp", "a.tif", "palette.png", "grey.png", "a.gif"])
+@pytest.mark.parametrize(
+    "name", ["a.png", "a.webp", "a.tif", "palette.png", "grey.png", "grey.tif", "a.gif"]
+)
 def test_a_drawing_shows_against_its_transparent_background(name, ink, paper, caplog):
     drawing = np.full((20, 30, 4), ink, np.uint8)
     drawing[..., 3] = 0
     drawing[5:10, 5:10, 3] = 255
-    mode = {"palette.png": "P", "grey.png": "LA"}.get(name, "RGBA")
+    mode = {"palette.png": "P", "grey.png": "LA", "grey.tif": "LA"}.get(name, "RGBA")
     PIL.Image.fromarray(drawing).convert(mode).save(name, lossless=True)
     for image in read_image(name), pixels.for_network(drawing, 3):
         assert (image[7, 7] == ink).all() and (image[15, 15] == paper).all()
@@ -75,6 +77,8 @@ def test_fewer_bits_in_a_16_bit_file(name, bits, caplog):
     cv2.imwrite(name, PICTURE.astype(np.uint16) << (bits - 8))
     assert np.array_equal(read_image(name), PICTURE)
     assert (f"as {bits}-bit" in caplog.text) == (bits < 16)
+    cv2.imwritemulti("two.tif", [PICTURE.astype(np.uint16) << (bits - 8)] * 2)
+    assert [np.array_equal(page, PICTURE) for page in images.read_pages("two.tif")] == [True] * 2
 
 
 def test_floats_are_refused():

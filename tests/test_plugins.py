@@ -145,6 +145,7 @@ def test_the_long_form_must_declare_what_its_module_holds():
         ("dk.section(nn.ReLU)", "a name of one word"),
         ("dk.activation('mish')(nn.Mish)", "one of Darknet's activations"),
         ("dk.activation('prelu')(nn.PReLU())", "has parameters"),
+        ("dk.activation('mine')(lambda x: x.nosuch())", "AttributeError"),
         ("nn.Conv3", "AttributeError"),
         ("def (", "SyntaxError"),
     ],
@@ -173,3 +174,19 @@ def test_code_beside_a_cfg_is_not_run_but_an_entry_point_is(se_cfg, monkeypatch)
     extras.load_installed_plugins.cache_clear()
     assert dk.Darknet(se_cfg).graph.has_own_code
     del sys.modules["se"]
+
+
+def test_whole_numbers_are_stored_and_a_changed_input_is_a_copy():
+    @dk.section("shuffle")
+    class Shuffle(nn.Module):
+        def __init__(self, channels):
+            super().__init__()
+            self.register_buffer("order", torch.randperm(channels))
+
+        def forward(self, x):
+            return x.relu_()[:, self.order]
+
+    cfg = dk.Cfg(NET + "[conv]\nfilters=20\nactivation=linear\n[shuffle]\n[route]\nlayers=-1,-2\n")
+    net, x = dk.Darknet(cfg), torch.rand(1, 3, 12, 16)
+    net.save_weights("a.weights")
+    assert torch.equal(dk.Darknet(cfg, "a.weights")(x)[0], net(x)[0]) and net(x)[0].min() < 0

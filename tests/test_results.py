@@ -189,3 +189,15 @@ def test_tiles_find_what_the_whole_image_hides(cli, caplog):
     cli("eval", data, "shapes", "--tile", "300x200", "--json", "r.json")
     assert json.loads(Path("r.json").read_text())["map50"] > dk.evaluate(data, plain).map50
     assert_same_detections(dk.Detector("shapes", tile=2000)(image, 0.01), plain(image, 0.01))
+
+
+def test_two_images_of_one_name_never_share_labels(cli):
+    for name, number in {"a/1.png": 1, "b/1.png": 2, "b/1.bmp": 3}.items():
+        os.makedirs(name[0], exist_ok=True)
+        cv2.imwrite(name, cv2.imread(str(BASE / f"images/shapes{number}.png")))
+    cli("detect", *TINY, "a", "--labels", "all")
+    first = Path("all/1.txt").read_text()
+    printed = cli("detect", *TINY, "b/1.png", "--labels", "all", status=1)
+    assert "all/1.png: error" in printed.err and Path("all/1.txt").read_text() == first
+    printed = cli("detect", *TINY, "b", "--labels", "b", "--json", "r.json", status=1)
+    assert "those of b/1.bmp" in printed.err and json.loads(Path("r.json").read_text())

@@ -63,15 +63,19 @@ def test_a_video_is_known_by_its_content(detector):
     os.mkdir("mixed")
     for name in "clip", "clip.dav", "clip.jpg":
         shutil.copy(write_video("a.avi", 3), f"mixed/{name}")
+    frame = cv2.imencode(".jpg", np.zeros((16, 16, 3), np.uint8))[1].tobytes()
+    Path("mixed/clip.raw").write_bytes(frame * 3)
+    Path("mixed/clip.y4m").write_bytes(b"YUV4MPEG2 W16 H16 F25:1\n" + (b"FRAME\n" + b"a" * 384) * 3)
     cv2.imwrite("still.png", np.zeros((8, 8, 3), np.uint8))
     shutil.copy("still.png", "mixed/still.mp4")
     origins, errors = read(detector, "mixed")
-    assert [each.frame for each in origins] == [0, 1, 2] * 3 + [None] and not errors
+    assert [each.frame for each in origins] == [0, 1, 2] * 5 + [None] and not errors
 
 
 @pytest.mark.parametrize("name", ["a.avi", "a.mp4", "a.mkv"])
-def test_a_video_that_is_cut_short(cli, name):
-    os.truncate(write_video(name, 60), os.path.getsize(name) // 2)
+@pytest.mark.parametrize("share", [0.5, 0.85])
+def test_a_video_that_is_cut_short(cli, name, share):
+    os.truncate(write_video(name, 60, 50), int(os.path.getsize(name) * share))
     assert f"{name}: error" in cli("detect", *TINY, name, status=1).err
 
 
@@ -217,7 +221,12 @@ def test_no_password_is_shown(signs):
             "rtsp://cam/user=admin&password=x&channel=1",
             "rtsp://cam/user=***&password=***&channel=1",
         ),
-        ("rtsp://admin:123/4@cam/main", "rtsp://cam/main"),
+        ("rtsp://admin:123456/4@cam/main", "rtsp://cam/main"),
+        (
+            "rtsp://cam:554/a?u=admin&p=Pa@ssw0rd&channel=1",
+            "rtsp://cam:554/a?u=***&p=***&channel=1",
+        ),
+        ("http://nas:8080/bob@home/a.jpg", "http://nas:8080/bob@home/a.jpg"),
         ('rtspsrc user-pw="a b" ! appsink', "rtspsrc user-pw=*** ! appsink"),
         ("http://host:8080/logo@2x.png", "http://host:8080/logo@2x.png"),
     ],

@@ -15,7 +15,7 @@ from ..cfg.datafile import read_names, write_names
 from ..datasets.labels import write_labels
 from ..errors import ADDRESS, DarknetError, Problem, log
 from ..files import StrPath, UniqueStems
-from ..outputs import Outputs, is_ours
+from ..outputs import Outputs, disown, is_ours
 from ..vision.addresses import WebImage
 from ..vision.detections import Detections
 from ..vision.draw import draw, draw_on
@@ -186,21 +186,29 @@ def labels(
         outputs.write_together({listed: partial(write_names, names=wanted)})
     numbers = {number: place for place, number in enumerate(classes)}
     kept: list[Path] = []
+    labelled: dict[Path, Origin] = {}
 
     def write(image: Image, found: Detections) -> None:
         source, copy = Path(found.origin.name), out / names.of_image(found.origin)
         is_file = found.origin.frame is None and os.path.isfile(source)
         in_place = is_file and source.parent.samefile(out)
         label_file = (source if in_place else copy).with_suffix(".txt")
+        if label_file in labelled and labelled[label_file] != found.origin:
+            message = f"its labels would replace those of {labelled[label_file]}"
+            raise DarknetError(Problem(source, None, message, "rename one of the two"))
+        labelled[label_file] = found.origin
         replaceable = outputs.overwrite or is_ours(outputs.kind, label_file)
         if label_file.exists() and (label_file.samefile(listed) or not replaceable):
             kept.append(label_file)  # and so is its image
             return
 
-        if not in_place and is_file and source.suffix == copy.suffix:
-            outputs.write_together({copy: partial(shutil.copyfile, source)})
-        elif not in_place:
-            outputs.write_together({copy: partial(write_image, image=image)})
+        if not in_place:
+            as_it_is = is_file and source.suffix == copy.suffix
+            writer = (
+                partial(shutil.copyfile, source) if as_it_is else partial(write_image, image=image)
+            )
+            outputs.write_together({copy: writer})
+            disown(outputs.kind, copy)  # another image of its name must not replace it
         found = found.shown().best_classes().clipped()
         rows = np.column_stack([[numbers[each] for each in found.class_id], found.relative])
         outputs.write_together({label_file: partial(write_labels, rows=rows)})

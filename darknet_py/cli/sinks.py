@@ -42,6 +42,8 @@ class Failures:
         except KeyboardInterrupt:
             log.warning("interrupted: the outputs hold what was done so far")
             self.status = 130
+        except DarknetError as error:  # one output's fault must not cost the others
+            self(error)
         except BrokenPipeError:  # the reader has seen enough, as `head` does
             self.status = 1
 

@@ -15,6 +15,7 @@ from ..cfg.resolve import resolve
 from ..cfg.syntax import Cfg
 from ..datasets.dataset import Dataset
 from ..errors import DarknetError, Problem, UsageError, refuse_unused
+from ..extras import plugin_files
 from ..files import StrPath
 from ..models import zoo
 from ..models.model import AnyCfg, AnyWeights, Model
@@ -56,17 +57,15 @@ def edit(
     out = Path(out)
     if out.suffix != ".cfg":
         raise DarknetError(Problem(out, None, "the new cfg's name must end in .cfg"))
-    model = (Model.trained if prune is not None and zoo.is_model_name(cfg) else Model.of)(
-        cfg, weights, old_names
-    )
+    brings_weights = prune is not None and zoo.is_model_name(cfg)
+    model = (Model.trained if brings_weights else Model.of)(cfg, weights, old_names)
     if prune is None:
         refuse_unused("without --prune", data=data)
     elif not (model.weights and data):
         raise UsageError("--prune needs the trained --weights, and --data with images like theirs")
     old, new_names = model.graph, names is not None
-    if model.weights or not (
-        classes or new_names
-    ):  # setting the classes may be the repair it needs
+    sets_classes = classes or new_names  # which may be the repair that the cfg needs
+    if model.weights or not sets_classes:
         old.require_sound()
     if not (model.weights or fit_anchors):
         refuse_unused("without --weights or --fit-anchors", seed=seed)
@@ -149,6 +148,7 @@ def _pruned(model: Model, share: float, data: StrPath, seed: int, out: Path) -> 
 
     small, figures = prune(model, share, Dataset.of(data), seed)
     words = ["darknet-py", "train", data, out, out.with_suffix(".weights"), "--auto"]
+    words += [word for file in plugin_files for word in ("--plugin", file)]
     return small, f"{figures}\nto recover the rest: {shlex.join(map(str, words))}"
 
 

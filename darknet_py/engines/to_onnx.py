@@ -4,18 +4,19 @@ import io
 import warnings
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..errors import DarknetError, Problem, UsageError
 from ..extras import import_extra
-from ..models.loaded import Spec
+from ..models.loaded import NMS_OVERLAP, Spec
 from .deployed import Deployed
 from .plan import Plan
 
 OPSETS = range(11, 21)  # 11 is the first in which padding, slicing and resizing are as they are now
 MOST_PARAMETERS = 500_000_000  # protobuf holds 2 GB
 MOST_BOXES = 512  # the best candidates, which NMS works on
-NMS_OVERLAP, NMS_ROUNDS = 0.45, 16
+NMS_ROUNDS = 16
 
 
 class Suppression(nn.Module):
@@ -36,7 +37,8 @@ class Suppression(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         # A slot that holds one of the best scores is among the slots with the best top scores.
-        count = min(MOST_BOXES, int(rows.shape[1]))
+        count = MOST_BOXES
+        rows = F.pad(rows, (0, 0, 0, count))  # a small input has fewer slots
         rows = _take(rows, rows[:, :, 5:].max(2).values.topk(count).indices)
         scores, place = rows[:, :, 5:].flatten(1).topk(count)
         slot = torch.floor((place.float() + 0.5) / self.classes)

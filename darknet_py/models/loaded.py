@@ -17,6 +17,7 @@ from .names import Classes, Names
 
 METADATA_FORMAT = 2  # only a file with NMS needs it, and the others keep format 1
 METADATA_FIELD = 14  # of ONNX's ModelProto
+NMS_OVERLAP = 0.45  # of an export that includes NMS
 
 
 @dataclass(frozen=True)

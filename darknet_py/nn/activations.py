@@ -62,12 +62,13 @@ class Activation(nn.Module):
     def __init__(self, name: str, owned: bool = True) -> None:
         super().__init__()
         self.name = name
+        self.owned = owned
         self.own = OWN_ACTIVATIONS.get(name)
         self.in_place = owned and name in IN_PLACE
 
     def forward(self, x: Tensor) -> Tensor:
         if self.own:
-            return self.own(x)
+            return self.own(x if self.owned else x.clone())
         return (IN_PLACE if self.in_place else FUNCTIONS)[self.name](x)
 
     def extra_repr(self) -> str:

@@ -16,6 +16,8 @@ from . import heads
 from .heads import Size
 from .loss.terms import Terms, require_boxes
 
+COUNTER = "num_batches_tracked"  # a buffer of batch norm that no weights file holds
+
 
 class Network(nn.Module):
     """`layers[i]` is layer i of the cfg. Tensors that `weights` lacks are drawn by torch's seed."""
@@ -114,7 +116,9 @@ def _module_of(node: Node[Layer]) -> nn.Module:
         return resolve_name(maker)(node)
     module = maker(node)
     held = {
-        name: tuple(t.shape) for name, t in module.state_dict().items() if t.is_floating_point()
+        name: tuple(t.shape)
+        for name, t in module.state_dict().items()
+        if not name.endswith(COUNTER)
     }
     declared = {tensor.name: tensor.shape for tensor in node.section.tensors(*node.inputs)}
     if differing := sorted(held.items() ^ declared.items()):  # saving would lose them

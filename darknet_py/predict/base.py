@@ -145,9 +145,8 @@ class Predictor(Generic[R]):
         # One image's tiles keep all the cores busy, and such images are too large to hold many.
         batch_size, workers = (1, 1) if self.tile else (engine.batch, engine.workers)
         batches = batched(chain(first, rest), batch_size, lambda frame: frame.origin.live)
-        for results, errors in ordered_map(
-            work, batches, workers, lambda batch: batch[-1].origin.live
-        ):
+        done = ordered_map(work, batches, workers, lambda batch: batch[-1].origin.live)
+        for results, errors in done:
             yield from results
             for error in errors:
                 if on_error:

@@ -13,7 +13,7 @@ import numpy as np
 from ..engines.base import Array, Engine
 from ..engines.plan import Plan
 from ..errors import DarknetError, Problem, UsageError, log
-from ..models.loaded import Exported, Loaded, Spec
+from ..models.loaded import NMS_OVERLAP, Exported, Loaded, Spec
 from ..models.model import AnyCfg, AnyWeights
 from ..vision import tiles
 from ..vision.boxes import to_centres
@@ -135,8 +135,8 @@ class Detector(Predictor[Detections]):
     ) -> Sieve:
         if not (0 <= threshold <= 1 and 0 <= nms <= 1):
             raise DarknetError(f"threshold={threshold} and nms={nms} must lie between 0 and 1")
-        if threshold < (self.spec.threshold or 0):
-            message = f"this export gives only the boxes above {self.spec.threshold}"
+        if (least := self.spec.threshold) is not None and (threshold < least or nms != NMS_OVERLAP):
+            message = f"this export gives only the boxes above {least}, after NMS at {NMS_OVERLAP}"
             raise DarknetError(Problem(None, None, message, "export it without --nms"))
         numbers = None if classes is None else class_numbers(classes, self.names)
         return Sieve(threshold, nms, numbers, agnostic_nms)

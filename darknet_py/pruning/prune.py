@@ -36,6 +36,10 @@ def prune(model: Model, share: float, dataset: Dataset, seed: int = 0) -> tuple[
         raise UsageError(f"the share of FLOPs to keep must be above 0 and at most 1, not {share}")
     require_reachable(model.graph, Channels(model.graph), share)
     before = _figures(model, dataset)
+    if not dataset.has("train"):
+        log.warning(
+            "with no training images it is fitted on those that are scored, which flatters it"
+        )
     images = dataset.images("train" if dataset.has("train") else "valid")
     graph, weights = narrowed(model.graph, model.read_weights(), share, images, seed)
     small = replace(model, graph=graph, weights=weights)

@@ -49,6 +49,7 @@ class Header(NamedTuple):
     size: Size  # once the image is upright
     orientation: int  # EXIF's number for the turn that the decoded pixels need
     pages: list[int]  # their numbers in the file
+    needs_pillow: bool  # OpenCV would lose its transparency, or leave its 10 bits unscaled
 
 
 def name_of(file: ImageFile) -> str:
@@ -101,7 +102,9 @@ def read_header(file: ImageFile) -> Header:
             orientation = 1
         size = (height, width) if orientation >= 5 else (width, height)
         kind = "JPEG" if image.format == "MPO" else image.format  # a phone's photo, with extras
-        return Header(kind, size, int(orientation), [0] if kind == "JPEG" else _pages(image))
+        rare_alpha = image.has_transparency_data and image.mode != "RGBA"
+        pages = [0] if kind == "JPEG" else _pages(image)
+        return Header(kind, size, int(orientation), pages, rare_alpha or kind in ("AVIF", "GIF"))
 
 
 def _pages(image: Any) -> list[int]:

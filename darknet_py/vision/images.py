@@ -41,7 +41,7 @@ def read_image(file: ImageFile, channels: int = 3, reduction: int = 1) -> Image:
         log.warning("%s", Problem(name_of(file), None, message, "`detect` reads all", "warning"))
     if header.format == "JPEG":
         image = _decode_jpeg(file, header, channels, reduction)
-    elif header.format in ("AVIF", "GIF"):  # OpenCV leaves the first's 10 bits unscaled
+    elif header.needs_pillow:
         with opened(file) as picture:
             image = from_pillow(picture)
     else:
@@ -58,12 +58,23 @@ def read_image(file: ImageFile, channels: int = 3, reduction: int = 1) -> Image:
 def read_pages(file: ImageFile, channels: int = 3) -> Iterator[Image]:
     """Each page of a TIFF, or each frame of an animated image."""
     header = read_header(file)
+    # Pillow would drop the low byte of a TIFF's 16-bit colours.
+    contents = _contents(file) if header.format == "TIFF" and not header.needs_pillow else b""
     with opened(file) as picture:
         for number in header.pages:
             picture.seek(number)
             if picture.width * picture.height > limits.IMAGE_PIXELS:
                 raise PIL.Image.DecompressionBombError
-            yield _finished(from_pillow(picture), file, header, channels)
+            if not contents:
+                yield _finished(from_pillow(picture), file, header, channels)
+                continue
+            span = number, number + 1
+            decoded, pages = cv2.imdecodemulti(
+                np.frombuffer(contents, np.uint8), cv2.IMREAD_UNCHANGED, range=span
+            )
+            if not (decoded and pages):
+                raise EOFError
+            yield _finished(pages[0], file, header, channels)
 
 
 def _finished(image: Image, file: ImageFile, header: Header, channels: int) -> Image:

@@ -137,10 +137,10 @@ def _recognised(file: Path) -> Path | Pages | Video | None:
             start = stream.read(SNIFFED_BYTES)
     except (OSError, ValueError):
         start = b""
-    if start.startswith(JPEG_START) and suffix in (".mjpg", ".mjpeg"):  # JPEGs, one after another
+    if start.startswith(b"YUV4MPEG2"):  # bare pixels, which may hold no zero
         return Video(file)
-    if start.startswith(JPEG_START):
-        return file
+    if start.startswith(JPEG_START):  # MJPEG is JPEGs, one after another
+        return file if suffix in IMAGE_SUFFIXES or not _plays(Video(file)) else Video(file)
     is_text = b"\0" not in start or start.startswith(TEXT_MARKS)
     if suffix in IMAGE_SUFFIXES or not is_text:
         if image := _as_image(file):

@@ -10,7 +10,7 @@ from pathlib import Path
 import cv2
 
 from .. import limits
-from ..errors import DarknetError, Problem, without_credentials
+from ..errors import DarknetError, Problem, log, without_credentials
 from ..files import blaming
 from .origin import Origin
 from .pixels import Image
@@ -23,7 +23,7 @@ VIDEO_SUFFIXES = {
 USUAL_FPS = 25.0
 STALL_SECONDS = 10  # without a frame, after which a stream counts as lost
 MOST_FAILURES = 1000  # reads in a row. A damaged frame fails as the end does, so reading goes on
-SHORT_SECONDS = 0.25  # an end that comes this much early is looked into
+SHORT_FRAMES = 2.5  # an end that comes earlier than this is looked into
 MOST_NAMED = 5  # places of damage
 OPTIONS = "OPENCV_FFMPEG_CAPTURE_OPTIONS"
 
@@ -97,14 +97,18 @@ def rate_of(capture: cv2.VideoCapture) -> float:
     return fps if 0 < fps < 10_000 else USUAL_FPS
 
 
+def _is_avi(source: Path | int | str) -> bool:
+    is_file = isinstance(source, Path) and (os.path.isfile(source) or not os.path.exists(source))
+    if not is_file:  # a pipe can be opened only once
+        return False
+    with blaming(str(source), "read"), open(source, "rb") as stream:
+        return stream.read(4) == b"RIFF"
+
+
 @contextmanager
 def _by_index(file: Path) -> Iterator[None]:
     """Have FFmpeg read an AVI by its index. It would else skip damage, and renumber the rest."""
-    is_avi = False
-    if not os.path.exists(file) or file.is_file():  # a pipe can be opened only once
-        with blaming(file, "read"), open(file, "rb") as stream:
-            is_avi = stream.read(4) == b"RIFF"
-    if not is_avi or OPTIONS in os.environ:
+    if not _is_avi(file) or OPTIONS in os.environ:
         yield
         return
     with _setting_options:
@@ -139,9 +143,12 @@ def recorded_frames(video: Video, capture: cv2.VideoCapture) -> Iterator[tuple[O
                 number, unsettled = number + max(lost, 0), count + READ_AHEAD
             number, seconds, count = number + 1, seconds + gap, count + 1
             yield Origin(video.name, number, fps, seconds), image
-        missing = declared * period - (seconds + period)
-        if not count or (missing > SHORT_SECONDS and witness.saw_damage(count)):
+        ends_early = declared - (seconds / period + 1) > SHORT_FRAMES
+        is_exact = _is_avi(video.source)  # it declares its frames, and not a duration
+        if not count or (ends_early and (is_exact or witness.saw_damage(count))):
             damage.append(f"at its end, which comes after frame {number + 1}")
+        elif ends_early and not witness.can_read:
+            log.warning("%s ends after %d frames, and declares %d", video, count, declared)
     if damage:
         message = f"the video is damaged {', and '.join(damage[:MOST_NAMED])}"
         raise video.error(message, f"the {count} frames that could be read were used")
