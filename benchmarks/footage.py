@@ -73,8 +73,8 @@ def memory() -> dict[str, str]:
 
 
 def writing(name: str, rounds: int) -> dict[str, str]:
-    """Whole commands on one 720p video, so both include the start."""
-    command = [*COMMAND, "detect", *model_files(name), write_video(photographs())]
+    """Whole commands on 20 seconds of 720p video."""
+    command = [*COMMAND, "detect", *model_files(name), write_video(photographs() * 5)]
     timers = {
         "alone": lambda: process(command)[0],
         "writing": lambda: process([*command, "--out", "annotated"])[0],

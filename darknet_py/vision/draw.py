@@ -46,7 +46,8 @@ def draw_on(picture: Image, found: "Detections", scores: bool = True) -> Image:
         cv2.rectangle(picture, (x1, y1), (x2, y2), colour_of(number), thickness)
 
     tags = []  # the best label is placed first, and drawn last
-    taken = np.zeros((height, width), bool)
+    cell = max(text_size // 8, 1)  # of the map of what labels cover
+    taken = np.zeros((height // cell + 1, width // cell + 1), bool)
     with _drawing_text:
         for (x1, y1, _, y2), confidence, number, name in rows:
             font = font_for(name)
@@ -55,10 +56,11 @@ def draw_on(picture: Image, found: "Detections", scores: bool = True) -> Image:
             across = cv2.getTextSize((0, 0), text, (0, 0), font, text_size)[2] + text_size // 2
             down, left = round(1.35 * text_size), max(min(x1, width - across), 0)
             tops = [max(min(top, height - down), 0) for top in (y1 - down, y1, y1 + down, y2)]
+            columns = taken[:, left // cell : (left + across) // cell]
             top = next(
-                (t for t in tops if not taken[t : t + down, left : left + across].any()), tops[0]
+                (t for t in tops if not columns[t // cell : (t + down) // cell].any()), tops[0]
             )
-            taken[top : top + down, left : left + across] = True
+            columns[top // cell : (top + down) // cell] = True
             tags.append((text, font, number, left, top, across, down))
         for text, font, number, left, top, across, down in reversed(tags):
             picture[top : top + down, left : left + across] = colour_of(number)
