@@ -1,4 +1,4 @@
-"""Training benchmarks: `speed`, `tiny`, `backbone`, `whole` (all on BCCD), or `finer-head`."""
+"""Training benchmarks: `speed` (on BCCD), or `finer-head`."""
 
 import argparse
 import statistics
@@ -17,12 +17,8 @@ from darknet_py.training.loader import Loader
 from darknet_py.training.memory import keeping_freed_memory
 from darknet_py.training.team import Team
 
-BCCD, FASTEST = EXTERNAL / "datasets/bccd", EXTERNAL / "models/yolo-fastest-1.1/yolo-fastest-1.1"
-DATA, TINY_CFG, FASTEST_CFG = (
-    BCCD / "bccd.data",
-    BCCD / "yolov3-tiny-bccd.cfg",
-    BCCD / "yolo-fastest-bccd.cfg",
-)
+BCCD = EXTERNAL / "datasets/bccd"
+DATA, TINY_CFG = BCCD / "bccd.data", BCCD / "yolov3-tiny-bccd.cfg"
 
 
 def speed(scratch: Path, seed: int) -> dict[str, str]:
@@ -87,36 +83,6 @@ def trained(data: Path, cfg: Path, weights: Path | None, scratch: Path, seed: in
     return f"{result.final_score:.1%} in {time.monotonic() - started:.0f} s"
 
 
-def tiny(scratch: Path, seed: int) -> dict[str, str]:
-    return {"yolov3-tiny from nothing": trained(DATA, TINY_CFG, None, scratch, seed)}
-
-
-def backbone(scratch: Path, seed: int) -> dict[str, str]:
-    return {
-        "yolo-fastest from its backbone": trained(
-            DATA, FASTEST_CFG, Path(f"{FASTEST}.conv.109"), scratch, seed
-        )
-    }
-
-
-def whole(scratch: Path, seed: int) -> dict[str, str]:
-    """The COCO model, edited for BCCD, with the same [net] settings as `backbone`."""
-    cfg = scratch / "whole.cfg"
-    dk.edit(
-        f"{FASTEST}.cfg",
-        cfg,
-        weights=f"{FASTEST}.weights",
-        names=BCCD / "bccd.names",
-        fit_anchors=DATA,
-    )
-    dk.Cfg.read(cfg).with_values({0: dk.Cfg.read(FASTEST_CFG).blocks[0].values()}).write(cfg)
-    return {
-        "yolo-fastest, whole and edited": trained(
-            DATA, cfg, cfg.with_suffix(".weights"), scratch, seed
-        )
-    }
-
-
 def finer_head(scratch: Path, seed: int) -> dict[str, str]:
     """The bundled model, fine-tuned for 400 iterations on shapes 5 to 12 input pixels across."""
     data, column = generate(scratch / "tiny-shapes", 1000, 200, sides=(7.5, 18), seed=1), {}
@@ -128,9 +94,7 @@ def finer_head(scratch: Path, seed: int) -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    jobs = {
-        job.__name__.replace("_", "-"): job for job in (speed, tiny, backbone, whole, finer_head)
-    }
+    jobs = {job.__name__.replace("_", "-"): job for job in (speed, finer_head)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("seeds", nargs="*", type=int, default=[0])

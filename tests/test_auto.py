@@ -92,7 +92,11 @@ def test_epochs_need_auto(base, cli):
 @pytest.mark.parametrize("cfg", sorted((ROOT / "cfg").glob("yolo*.cfg")), ids=lambda cfg: cfg.stem)
 def test_every_bundled_detector_can_be_fitted(cfg):
     graph = read_job(Dataset.of(BASE / "obj.data"), Model.of(cfg), True, None).graph
-    assert graph.classes == 3 and graph.net.muon and graph.net.max_batches * graph.net.batch == 1800
+    assert (
+        graph.classes == 3
+        and graph.net.muon
+        and graph.net.max_batches == -(-1800 // graph.net.batch)
+    )
     sizes = [input_size(graph, n, 0) for n in range(1, graph.net.max_batches + 1, 20)]
     assert sizes[0] == sizes[-1] == graph.net.shape.size > sizes[1] and sizes[1:] == sorted(
         sizes[1:]

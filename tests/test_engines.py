@@ -224,12 +224,12 @@ def test_foreign_damaged_and_newer_onnx_files_are_refused(engine):
         '<ir_version: 8, opset_import: ["": 18]> g (float[1] images) => (float[1] y) { y = Relu(images) }'
     )
     onnx.save(model, "foreign.onnx")
-    onnx.helper.set_model_props(model, load(*TINY).spec.metadata() | {"darknet_py_format": "2"})
+    onnx.helper.set_model_props(model, load(*TINY).spec.metadata() | {"darknet_py_format": "3"})
     onnx.save(model, "newer.onnx")
     Path("damaged.onnx").write_text("<html>")
     for name, cause in {
         "foreign": "not written by",
-        "newer": "format 2",
+        "newer": "format 3",
         "damaged": "not a whole",
     }.items():
         with pytest.raises(dk.DarknetError, match=cause):
