@@ -16,6 +16,7 @@ from .datasets.split import Split
 from .errors import DarknetError, Problem, UsageError, folded
 from .models.model import AnyCfg, AnyWeights, Model
 from .models.names import Classes, Names
+from .vision.headers import JPEG_SUFFIXES
 from .weights.diagnosis import fitting_classes
 from .weights.file import Weights, read_header
 from .workers import cores, ordered_map
@@ -120,7 +121,7 @@ def _unreadable(split: Split, graph: Graph | None) -> list[Problem]:
 
     def faults(image: str) -> tuple[Problem, ...]:
         try:
-            is_jpeg = image.lower().endswith((".jpg", ".jpeg"))
+            is_jpeg = image.lower().endswith(JPEG_SUFFIXES)
             read_image(image, graph.net.channels if graph else 3, reduction=8 if is_jpeg else 1)
         except DarknetError as error:
             return error.problems

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..cfg.datafile import read_names, write_names
 from ..datasets.labels import write_labels
-from ..errors import ADDRESS, DarknetError, Problem, log
+from ..errors import DarknetError, Problem, log
 from ..files import StrPath, UniqueStems
 from ..outputs import Outputs, disown, is_ours
 from ..vision.addresses import WebImage
@@ -61,7 +61,7 @@ def _stem(item: Item) -> str:
     name = name_of_item(item)
     if isinstance(item, WebImage):
         return _safe(Path(name.partition("?")[0]).stem)
-    is_stream = isinstance(item, Video) and (isinstance(item.source, str) or ADDRESS.match(name))
+    is_stream = isinstance(item, Video) and isinstance(item.source, str)
     return "stream" if is_stream else Path(name).stem
 
 
@@ -151,7 +151,7 @@ def folder(outputs: Outputs, out: Path, names: FileNames) -> Iterator[Sink]:
 
 
 def crops(outputs: Outputs, out: Path, names: FileNames) -> Sink:
-    """CLASS/IMAGE-N.jpg for each box, which is also how a classifier's dataset is laid out."""
+    """CLASS/IMAGE_N.jpg for each box, which is also how a classifier's dataset is laid out."""
     folders: dict[str, str] = {}
     stems = UniqueStems()
 

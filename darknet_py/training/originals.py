@@ -7,11 +7,11 @@ import numpy as np
 from ..cfg.graph import Graph
 from ..cfg.sections import BoxHead
 from ..datasets.split import Split
+from ..vision.headers import JPEG_SUFFIXES
 from ..vision.images import read_image
 from ..vision.pixels import Image
 
 KEPT_BYTES = 1 << 30
-JPEG_SUFFIXES = ".jpg", ".jpeg", ".jfif"
 
 
 class Originals:

@@ -21,6 +21,7 @@ IMAGE_SUFFIXES = {
     ".jp2", ".avif", ".heic", ".heif", ".jxl",
 }  # fmt: skip
 FORMATS = "JPEG", "PNG", "BMP", "PPM", "GIF", "WEBP", "TIFF", "JPEG2000", "AVIF"
+JPEG_SUFFIXES = ".jpg", ".jpeg", ".jfif"
 JPEG_START = b"\xff\xd8\xff"
 # How the formats start that neither OpenCV nor Pillow decodes.
 UNREAD_FORMATS = {

@@ -144,8 +144,8 @@ def recorded_frames(video: Video, capture: cv2.VideoCapture) -> Iterator[tuple[O
             number, seconds, count = number + 1, seconds + gap, count + 1
             yield Origin(video.name, number, fps, seconds), image
         ends_early = declared - (seconds / period + 1) > SHORT_FRAMES
-        is_exact = _is_avi(video.source)  # it declares its frames, and not a duration
-        if not count or (ends_early and (is_exact or witness.saw_damage(count))):
+        # An AVI declares its frames, and not a duration, so it needs no witness.
+        if not count or (ends_early and (_is_avi(video.source) or witness.saw_damage(count))):
             damage.append(f"at its end, which comes after frame {number + 1}")
         elif ends_early and not witness.can_read:
             log.warning("%s ends after %d frames, and declares %d", video, count, declared)
