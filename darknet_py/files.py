@@ -2,9 +2,11 @@
 
 import os
 import re
+import sys
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +17,7 @@ StrPath = str | os.PathLike[str]
 
 BOM = "\ufeff"
 COMMENT = r"(?<!\S)[#;]"  # in files of paths, which may hold a # themselves
+RENAME_PAUSES = 0.05, 0.2, 0.75, 2  # seconds
 
 
 class Text(NamedTuple):
@@ -133,9 +136,19 @@ def replacing(path: StrPath) -> Iterator[Path]:
         try:
             draft.touch()
             yield draft
-            draft.replace(target)
+            _rename(draft, target)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def _rename(draft: Path, target: Path) -> None:
+    """Windows refuses while either file is open, as in a viewer or a virus scanner. So wait."""
+    for pause in RENAME_PAUSES if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            draft.replace(target)
+            return
+        time.sleep(pause)
+    draft.replace(target)
 
 
 def write_text(path: StrPath, text: str, encoding: str = "utf-8") -> None:

@@ -29,7 +29,9 @@ class Mirrors(BaseHTTPRequestHandler):
             "page": b"<!DOCTYPE html>" * 9,
             "other": CONTENTS[:-1] + b"x",
         }
-        self.send_response(200 if kind in bodies else 404)
+        if kind == "flaky":
+            kind = ["busy", "cut", "good"][self.asked.count(kind) - 1]
+        self.send_response(200 if kind in bodies else 503 if kind == "busy" else 404)
         self.send_header(
             "Content-Length", str(len(CONTENTS if kind == "cut" else bodies.get(kind, b"")))
         )
@@ -47,6 +49,7 @@ def serve(monkeypatch, tmp_path):
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     monkeypatch.setenv("DARKNET_PY_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setattr(fetch, "PAUSES", [0] * len(fetch.PAUSES))
     Mirrors.asked.clear()
 
     def offer(*kinds, port=server.server_port):
@@ -70,6 +73,12 @@ def test_downloads_once_and_tries_each_mirror(serve, cli):
     assert zoo.cached_path("yolov3").read_bytes() == CONTENTS
 
 
+def test_only_a_failure_that_may_pass_is_tried_again(serve):
+    serve("gone", "other", "flaky")
+    assert zoo.download("yolov3").read_bytes() == CONTENTS
+    assert Mirrors.asked == ["gone", "other", "flaky", "flaky", "flaky"]
+
+
 def test_a_name_stands_for_weights_everywhere(serve):
     serve("good")
     assert len(dk.Detector(dk.Darknet("shapes", "yolov3"), engine="torch")(SCENE, 0.01))
@@ -84,6 +93,7 @@ def test_a_name_stands_for_weights_everywhere(serve):
         ("cut", "ChunkedEncoding"),
         ("other", "hash mismatch"),
         ("gone", "HTTP 404"),
+        ("busy", "HTTP 503"),
     ],
 )
 def test_a_bad_download_is_explained_and_not_kept(serve, kind, cause):
