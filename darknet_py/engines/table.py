@@ -1,18 +1,16 @@
 """The engines, what each can do, and which one a job gets. None is imported until it is chosen."""
 
-import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
-from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..cfg.graph import Graph
 from ..errors import DarknetError
 from ..extras import installed
 from ..forks import inherited_modules
+from ..gpus import may_have_gpu, warn_of_unused, wrong_build
 from . import native_support
 
 if TYPE_CHECKING:
@@ -67,7 +65,7 @@ def open_engine(model: "Plan | Exported", choice: Choice) -> "Engine":
     able = [name for name in names if not obstacles[name]]
     if not able:
         raise DarknetError(*(f"the {name} engine {why}" for name, why in obstacles.items()))
-    prefer_gpu = len(able) > 1 and choice.device == "auto" and _has_cuda()
+    prefer_gpu = len(able) > 1 and choice.device == "auto" and _has_usable_gpu()
     # One that is not installed comes last, and then says how to install it.
     name = min(
         able, key=lambda n: (not installed(ENGINES[n].library), prefer_gpu > ENGINES[n].gpus)
@@ -89,15 +87,11 @@ def _obstacle(engine: Abilities, model: "Plan | Exported", choice: Choice) -> st
     return engine.obstacle(model.graph) if hasattr(model, "graph") else None
 
 
-def _has_cuda() -> bool:
-    """Importing torch takes a second, so ask it only if there is a driver and a GPU build."""
-    drivers = "/dev/nvidiactl", "/dev/dxg", "/dev/kfd", "C:/Windows/System32/nvcuda.dll"
-    if "torch" not in sys.modules:
-        spec = find_spec("torch")
-        libraries = Path(spec and spec.origin or "").with_name("lib")
-        gpu_build = any(any(libraries.glob(f"*torch_{kind}*")) for kind in ("cuda", "hip"))
-        if not (gpu_build and any(map(os.path.exists, drivers))):
-            return False
-    import torch
+def _has_usable_gpu() -> bool:
+    """It warns of a GPU that cannot be used. Torch is imported only if there may be one."""
+    if "torch" not in sys.modules and not may_have_gpu():
+        warn_of_unused(wrong_build())
+        return False
+    from ..nn.devices import find_device
 
-    return torch.cuda.is_available()
+    return find_device("auto").type == "cuda"

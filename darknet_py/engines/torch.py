@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from ..errors import DarknetError
-from ..nn.devices import find_device, supports
+from ..nn.devices import find_device, place, supports
+from ..nn.settings import autotuned, true_float32
 from ..pools import lasting_threads
 from ..workers import cores
 from .base import Array, Engine
@@ -31,7 +32,7 @@ class Torch(Engine):
             raise DarknetError(f"the torch engine has no {precision} on this {self.device.type}")
         self.dtype = getattr(torch, precision)
         self.module = Deployed(model)
-        self.module.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        place(self.module, self.device, self.dtype)
         if self.device.type == "cuda":
             self.batch, self.workers = 8, min(cores(), 8) + 1
         self.replays: dict[int, Callable[[Tensor], Tensor]] = {}
@@ -64,7 +65,7 @@ class Torch(Engine):
         """Record the kernels once. At batch 1, launching them costs more than running them."""
         fixed_input, graph, stream = example.clone(), torch.cuda.CUDAGraph(), torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
-        with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
+        with autotuned(), true_float32():
             with torch.cuda.stream(stream):  # cuDNN picks its algorithms, which cannot be recorded
                 for _ in range(3):
                     self.module(fixed_input)

@@ -13,6 +13,7 @@ from ..errors import DarknetError
 from ..weights.file import Weights
 from ..weights.fresh import completed
 from . import heads
+from .devices import contiguous_on_mps
 from .heads import Size
 from .loss.terms import Terms, require_boxes
 
@@ -28,6 +29,9 @@ class Network(nn.Module):
         with torch.random.fork_rng([]):  # torch's own starting values are all replaced below
             self.layers = nn.ModuleList(map(_module_of, graph.nodes))
         self._connect_layers()
+        for module in self.modules():
+            if module is self or isinstance(module, nn.BatchNorm2d):
+                module.register_forward_pre_hook(contiguous_on_mps)
         self.sources = [node.sources for node in graph.nodes]
         self.outputs = graph.outputs
         self.spent = spent_maps(self.sources, self.outputs)
@@ -71,7 +75,7 @@ class Network(nn.Module):
         targets = torch.as_tensor(targets, dtype=torch.float32)
         if self.graph.detects:
             targets = require_boxes(targets, len(maps[0]), self.graph.classes)
-        targets = targets.to(maps[0].device, non_blocking=True)
+        targets = targets.to(maps[0].device, non_blocking=maps[0].is_cuda)
         input_size = self._input_size(maps[0], size)
         totals: Terms = {}
         with torch.autocast(maps[0].device.type, enabled=False):

@@ -76,7 +76,7 @@ def orthogonalised(matrices: Tensor) -> Tensor:
 
 
 def _rows(kernel: Tensor) -> Tensor:
-    """One row for each filter. Kernels are stored channels last, so this copies nothing."""
+    """One row for each filter. Of a kernel that is stored channels last, this copies nothing."""
     return kernel.movedim(1, -1).flatten(1)
 
 

@@ -55,14 +55,18 @@ class Team:
 
 @contextmanager
 def join_team(device_name: str) -> Iterator[Team]:
+    """Under `torchrun`, each process takes the GPU of its own number."""
     device = find_device(device_name)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Team(device)
         return
+    if device.type == "mps":
+        raise DarknetError("processes cannot train together on mps: run it without torchrun")
     if device.type == "cuda":
         device = find_device(f"cuda:{os.environ['LOCAL_RANK']}")
         torch.cuda.set_device(device)
-    backend = "nccl" if device.type == "cuda" else "gloo"
+    has_nccl = device.type == "cuda" and distributed.is_nccl_available()  # Windows has none
+    backend = "nccl" if has_nccl else "gloo"
     distributed.init_process_group(backend, timeout=timedelta(hours=2))  # evaluation takes a while
     try:
         yield Team(device, distributed.get_rank(), distributed.get_world_size())
