@@ -5,15 +5,19 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import cv2
 import pytest
+import torch
 from support import set_keys, write_video
 
 import darknet_py as dk
+from darknet_py.cli.darknet import parser as darknet_parser
+from darknet_py.cli.darknet import score as darknet_score
 from darknet_py.cli.darknet import train as darknet_train
 
 MODEL = "obj.data tiny.cfg tiny.weights"
@@ -160,12 +164,172 @@ def test_demo(darknet):
     )
 
 
+def test_demo_writes_json_and_numbered_frames_and_spares_other_pictures(darknet):
+    line = f"detector demo {MODEL} {write_video('in.avi')} -prefix out/f -json_file_output r.json"
+    darknet(line)
+    records = json.loads(Path("r.json").read_text())
+    assert [each["frame_id"] for each in records if each["objects"]] == [1, 2, 3, 4, 5, 6]
+    assert sorted(os.listdir("out")) == [f"f_0000000{number}.jpg" for number in range(1, 7)]
+    drawn = Path("out/f_00000001.jpg").read_bytes()
+    assert "%" not in darknet(f"{line} -dontdraw_bbox")
+    assert Path("out/f_00000001.jpg").read_bytes() != drawn
+    assert json.loads(Path("r.json").read_text()) == records
+    Path("out/f_00000004.jpg").write_bytes(b"a photograph")
+    assert "f_00000004.jpg" in darknet(line, status=1)
+
+
+def test_benchmark_repeats_the_first_frame_and_a_time_limit_ends_a_demo(darknet):
+    line = f"detector demo {MODEL} {write_video('in.avi')}"
+    printed = darknet(f"{line} -benchmark -json_file_output r.json")
+    assert printed.count("AVG_FPS") == 6 and "%" not in printed
+    first, *_, last = json.loads(Path("r.json").read_text())
+    assert last["frame_id"] == 6 and first["objects"] == last["objects"] != []
+    assert darknet(f"{line} -dont_show -time_limit_sec 1e-9").count("AVG_FPS") == 1
+
+
 @pytest.mark.parametrize(
-    "line",
-    [f"detector demo {MODEL} -mjpeg_port", f"detector test {MODEL} -thres", "detector recall"],
+    "line, named",
+    [
+        (f"detector demo {MODEL} a.avi -mjpeg_port 8090", "-mjpeg_port"),
+        (f"detector demo {MODEL} a.avi -json_port 8070", "-json_port"),
+        (f"detector demo {MODEL} a.avi -avgframes 5", "-avgframes"),
+        (f"detector test {MODEL} -thres 0.5 scene.png", "did you mean -thresh?"),
+        ("detect tiny.cfg tiny.weights scene.png -ext_output --json r.json", "--json"),
+        ("detector draw", "draw"),
+    ],
 )
-def test_what_is_not_served_is_refused_by_name(darknet, line):
-    assert line.split()[-1] in darknet(line, status=2)
+def test_what_is_not_served_is_refused_by_name(darknet, line, named):
+    assert named in darknet(line, status=2)
+
+
+@pytest.mark.parametrize(
+    "line, ignored",
+    [
+        (f"-thresh .5 detector -i -1 test {MODEL} [] scene.png", "-dont-show"),
+        (f"detector test {MODEL} scene.png -dont_show []", "result.txt"),
+        (f"detector test {MODEL} scene.png []", "-thres 0.5"),
+        (f"detector test {MODEL} scene.png []", "-thresh"),
+        (f"detector test {MODEL} scene.png -thresh 0.3 []", "-thresh 0.6"),
+        (f"detector test {MODEL} [] scene.png", "-out_filename a.avi"),
+        (f"[] detector map {MODEL}", "-verbose"),
+        (f"detector valid {MODEL} []", "-gpus 0"),
+        (f"detector demo {MODEL} [] 1", "-h 720"),
+        (f"detector demo {MODEL} a.avi []", "-avgframes 1"),
+        ("detector train obj.data tiny.cfg -map []", "0.5"),
+        ("detector train obj.data tiny.cfg [] tiny.weights", "-show_imgs"),
+        ("classifier train obj.data tiny.cfg []", "-chart chart.png"),
+        ("detector calc_anchors obj.data -width 96 -height 64 []", "-show"),
+        ("detect tiny.cfg tiny.weights scene.png -ext_output []", "--dont_show"),
+        ("detect tiny.cfg tiny.weights scene.png -ext_output []", "\u2013dont_show"),
+        ("-i 0 partial tiny.cfg tiny.weights tiny.conv.8 8 --overwrite []", "extra"),
+    ],
+)
+def test_what_has_no_effect_draws_one_warning(monkeypatch, line, ignored):
+    warnings = []
+    monkeypatch.setattr(
+        darknet_parser.log, "warning", lambda text, *args: warnings.append(text % args)
+    )
+    typed, plain = (line.replace("[]", words).split() for words in (ignored, ""))
+    assert darknet_parser.recognises(typed)
+    with_it, without = (vars(darknet_parser.parse(words)) for words in (typed, plain))
+    assert with_it | {"run": None} == without | {"run": None}
+    assert len(warnings) == 1 and f"ignoring {ignored}: " in warnings[0]
+
+
+def test_flags_may_stand_before_the_verb_and_a_line_may_end_as_on_windows(darknet, cli):
+    words = f"-thresh 0.9 detector -ext_output test {MODEL} scene.png".split()
+    printed = cli(*words, "-dont_show\r", "\r")
+    expected = dk.Detector("tiny.cfg", "tiny.weights")("scene.png", 0.9)
+    assert printed.out.count("left_x") == len(expected) > 0 and not printed.err
+
+
+def test_flags_that_do_not_apply_to_this_model_or_machine(darknet, cli, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    printed = cli(*f"detector test {MODEL} scene.png -dont_show -hier 0.7 -i 1".split())
+    assert "ignoring -hier" in printed.err and "GPU 1" in printed.err and "disc: " in printed.out
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert darknet_parser.parse(f"detector train {MODEL} -gpus 1".split()).device == "cuda:1"
+
+
+def test_detect_takes_its_names_through_coco_data(darknet):
+    Path("cfg").mkdir()
+    Path("cfg/coco.data").write_text("classes= 80\ntrain = /gone.txt\nnames = cfg/coco.names\n")
+    Path("cfg/coco.names").write_text("ball\nbrick\ncone\n")
+    line = "detect tiny.cfg tiny.weights scene.png"
+    assert "ball: " in darknet(f"{line} -dont_show") and "disc: " in darknet(line)
+    Path("tiny.names").rename("other.names")
+    assert "ball: " in darknet(line)
+    Path("cfg/coco.names").write_text("person\nbicycle\n")
+    assert "disc: " in darknet(f"{line} -dont_show")
+
+
+def test_recall_counts_boxes_of_any_class(darknet, cli):
+    labels = Path("images/shapes1.txt")
+    rows = [f"0 {row[2:]}" for row in labels.read_text().splitlines()]
+    labels.write_text("\n".join([*rows, "1 0.5 0.5 0.99 0.01"]))
+    lines = re.findall(
+        r"^ +(\d) +(\d+) +(\d+)\tRPs/Img: [\d.]+\tIOU: [\d.]+%\tRecall:([\d.]+)%$",
+        cli("detector", "recall", *MODEL.split()).err,
+        re.M,
+    )
+    assert len(lines) == 6 and lines[-1] == ("5", "18", "19", "94.74")
+
+
+@pytest.mark.parametrize(
+    "stems, ids",
+    [
+        ("000139 42_1", [139, 42]),
+        ("COCO_val2014_000139 COCO_val2014_000042", [139, 42]),
+        ("2007_000027 2007_000032", [27, 32]),
+        ("a_1 b_1", ["a_1", "b_1"]),
+    ],
+)
+def test_valid_numbers_images_as_darknet_unless_two_would_be_one(stems, ids):
+    images = [f"val_2017/{stem}.jpg" for stem in stems.split()]
+    assert [darknet_score._image_ids(images)[image] for image in images] == ids
+
+
+def test_the_training_log_has_each_save_and_the_whole_map_block(darknet, cli):
+    set_keys("tiny.cfg", {0: {"max_batches": 4, "learning_rate": 1e-6}})
+    with open("obj.data", "a") as data:
+        data.write("savelast = 2\nsaveweights = 4\n")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        flags = f"-clear -map -thresh 0.9 -iou_thresh 0.6 -mjpeg_port {taken.getsockname()[1]}"
+        printed = cli(*f"detector train {MODEL} {flags}".split())
+    assert "cannot serve" in printed.err and "New best mAP!" in printed.out
+    saved = re.findall(r"^Saving weights to backup.tiny_(\w+).weights$", printed.err, re.M)
+    assert saved == ["last", "best", "last", "4", "final"]
+    line = "detector map obj.data tiny.cfg backup/tiny_final.weights -thresh 0.9 -iou_thresh 0.6"
+    block = darknet(line)
+    assert "conf_thresh = 0.90" in block and block in printed.out
+
+
+def test_map_epochs_sets_how_often_training_validates(darknet):
+    set_keys("tiny.cfg", {0: {"max_batches": 103}})
+    with open("tiny.weights", "r+b") as weights:
+        weights.seek(12)
+        weights.write((2 * 99).to_bytes(8, "little"))  # images seen, at 2 to an iteration
+    printed = darknet(f"detector train {MODEL} -map -mAP_epochs 34")  # of 3 iterations
+    assert re.findall(r"(\d+): .* hours left\n\n calculation mAP", printed) == ["102", "103"]
+
+
+def test_a_pipe_that_claims_to_be_seekable_is_answered_line_by_line(darknet, cli, monkeypatch):
+    class WindowsPipe(io.TextIOWrapper):
+        def seekable(self):
+            return True
+
+        def readline(self):
+            answered.append(Path("predictions.jpg").exists())
+            return super().readline()
+
+    answered = []
+    reading, writing = os.pipe()
+    os.write(writing, b"scene.png\n")
+    os.close(writing)
+    with WindowsPipe(open(reading, "rb")) as pipe:
+        monkeypatch.setattr("sys.stdin", pipe)
+        cli("detector", "test", *MODEL.split(), "-dont_show")
+    assert answered == [False, True]
 
 
 def test_a_long_run_restarts_from_a_numbered_checkpoint(darknet, monkeypatch):

@@ -266,13 +266,7 @@ def test_a_run_serves_its_page_on_loopback_and_ends_with_the_report(base, monkey
 
 def test_a_port_that_is_taken_stops_the_run_before_it_starts(base, cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        words = (
-            "detector",
-            "train",
-            base / "obj.data",
-            TINY[0],
-            "-mjpeg_port",
-            taken.getsockname()[1],
-        )
+        port = taken.getsockname()[1]
+        words = "train", base / "obj.data", TINY[0], "--out", "backup", "--serve", port
         assert "cannot serve" in cli(*words, status=1).err
     assert not Path("backup").exists()

@@ -37,6 +37,7 @@ def detect(args: Namespace) -> int:
     from ..vision.detections import class_numbers
     from ..vision.sources import count_frames, expand
     from . import saving, sinks
+    from .coco_data import names_if_nameless
 
     model, sources = _split_model(args.words)
     if args.out and args.labels and Path(args.out).resolve() == Path(args.labels).resolve():
@@ -54,6 +55,7 @@ def detect(args: Namespace) -> int:
             files.append(saving.crops(outputs, Path(args.crops), names))
         if args.show:
             shown.append(stack.enter_context(sinks.window()))
+        args.names = args.names or names_if_nameless(model)
         detector = Detector(*model, tile=args.tile, **_engine_options(args))
         numbers = class_numbers(args.classes, detector.names) if args.classes else None
         if args.labels:

@@ -1,5 +1,6 @@
 """The sinks that write files."""
 
+import glob
 import os
 import re
 import shutil
@@ -133,6 +134,16 @@ def videos(outputs: Outputs, path_for: Callable[[str], StrPath]) -> Iterator[Sin
 
     with ExitStack() as current:
         yield write
+
+
+def numbered_frames(outputs: Outputs, prefix: str) -> Sink:
+    """Each annotated frame as PREFIX_00000001.jpg and on, as Darknet names them."""
+    outputs.claim(*sorted(glob.glob(f"{glob.escape(prefix)}_{'[0-9]' * 8}.jpg")))
+
+    def write(image: Image, found: Detections) -> None:
+        _save(outputs, f"{prefix}_{(found.origin.frame or 0) + 1:08d}.jpg", draw(image, found))
+
+    return write
 
 
 @contextmanager

@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from ..errors import DarknetError, log
 from ..nn.network import Network
+from ..nn.settings import autotuned
 from ..weights.file import read_weights, write_weights
 from ..workers import cores, deferring_interrupts
 from .feeder import batches_ahead
 from .job import Job
-from .learner import Diverged, Learner, autotuned
+from .learner import Diverged, Learner
 from .loader import Batch, Loader, Request
 from .memory import keeping_freed_memory
 from .monitor import Monitor
@@ -45,7 +46,8 @@ class Step(NamedTuple):
     rate: float
     seconds: float
     saved: bool
-    score: float | None  # if the iteration ended with a validation
+    validation: Validation | None  # if the iteration ended with one
+    written: list[Path]  # the weights files that it saved
 
 
 @dataclass(frozen=True)
@@ -54,10 +56,12 @@ class Options:
 
     save_every: int = 100
     keep_every: int = 0  # also keep numbered weights, every this many iterations
-    validate_every: int = 0  # 0 is every four epochs, and at least 100 iterations apart
+    validate_every: int = 0  # iterations; 0 goes by `validate_epochs`
+    validate_epochs: int = 4  # between validations, which stay at least 100 iterations apart
     iou: float = 0.5
     continue_from_seen: bool = False  # start at the iteration in the weights' header
     set_aside: bool = False  # move an earlier run out of the way, instead of refusing
+    must_serve: bool = True  # stop if the page's port cannot be opened, instead of warning
     on_step: Callable[[Step], None] | None = None
 
 
@@ -76,6 +80,7 @@ class Loop:
         self.keys, self.team = job.graph.net, learner.team
         self.loader = Loader(job.train, job.graph, history.seed)
         self.saved_at, self.saved_iteration = time.monotonic(), history.iteration
+        self.written: list[Path] = []  # the weights files that this iteration has saved
         learner.net.seen = learner.average.net.seen = history.iteration * self.keys.batch
         self.team.from_leader(self._begin)
         self.monitor = Monitor(job, run, history, options.iou, server) if self.team.leads else None
@@ -114,7 +119,7 @@ class Loop:
                 "training on %d images, on %s, into %s", len(self.job.train), where, run.folder
             )
         try:
-            with keeping_freed_memory(), autotuned():
+            with keeping_freed_memory(self.team.device.type), autotuned():
                 self._iterate()
         except Diverged as cause:
             message = (
@@ -124,6 +129,8 @@ class Loop:
                 f"lower learning_rate, lengthen burn_in or set max_delta=5 in the heads; "
                 f"{run.weights('last')} holds iteration {self.saved_iteration}"
             )
+            if self.learner.precision == "float16":
+                hint += ". Values over 65,504 overflow in float16: try --precision float32"
             raise DarknetError(
                 self.job.graph.problem(None, "learning_rate", message, hint)
             ) from None
@@ -181,12 +188,12 @@ class Loop:
         if self.monitor:
             self.monitor.step(terms, rate)
         stop, late = self.team.any(interrupted(), time.monotonic() - self.saved_at > SAVE_SECONDS)
-        score = self._checkpoint(force=stop or late)
+        self.written = []
+        validation = self._checkpoint(force=stop or late)
         if self.options.on_step and self.team.leads:
             saved = self.saved_iteration == history.iteration
-            self.options.on_step(
-                Step(history.iteration, loss, history.loss, rate, seconds, saved, score)
-            )
+            figures = history.iteration, loss, history.loss, rate, seconds
+            self.options.on_step(Step(*figures, saved, validation, self.written))
         if stop:
             log.warning("stopped after iteration %d: continue with --resume", history.iteration)
             raise KeyboardInterrupt
@@ -200,18 +207,22 @@ class Loop:
         cuts = [first + share * part // parts for part in range(parts + 1)]
         return [(range(start, end), size) for start, end in pairwise(cuts)]
 
-    def _checkpoint(self, force: bool) -> float | None:
+    def _checkpoint(self, force: bool) -> Validation | None:
+        """Validate and save, as far as each is due. Only the leader gets the validation."""
         iteration, options = self.history.iteration, self.options
-        every = options.validate_every or max(100, 4 * len(self.job.train) // self.keys.batch)
+        by_epochs = options.validate_epochs * len(self.job.train) // self.keys.batch
+        every = options.validate_every or max(100, by_epochs)
         last = iteration >= self.keys.max_batches
         scored = last or (iteration % every == 0 and iteration >= self.keys.burn_in)
         kept = bool(options.keep_every) and iteration % options.keep_every == 0
         if not (force or scored or kept or iteration % options.save_every == 0):
             return None
         self.learner.require_finite()
-        score, failure = None, None
+        results: list[Validation] = []  # too large to send to the rest of the team
+        failure = None
         try:
-            score = self.team.from_leader(lambda: self._validate(last)) if scored else None
+            if scored:
+                self.team.from_leader(lambda: results.append(self._validate(last)))
         except DarknetError as error:  # a damaged image must not cost the training so far
             failure = error
         self.team.from_leader(lambda: self._save(kept))
@@ -220,9 +231,9 @@ class Loop:
             raise failure
         if failure:
             log.warning("could not validate: %s", failure)
-        return score
+        return next(iter(results), None)
 
-    def _validate(self, last: bool) -> float:
+    def _validate(self, last: bool) -> Validation:
         history, net = self.history, self.learner.average.net
         if last:
             self.learner.refit_statistics(self.loader.batches(self._statistics_requests(), cores()))
@@ -233,7 +244,7 @@ class Loop:
         history.scores.append([history.iteration, result.score])
         assert self.monitor
         self.monitor.validated(result)
-        return result.score
+        return result
 
     def _score(self, net: Network) -> Validation:
         job = self.job
@@ -264,3 +275,4 @@ class Loop:
 
     def _write(self, net: Network, tag: str | int) -> None:
         write_weights(self.run.weights(tag), net.graph, net.weights())
+        self.written.append(self.run.weights(tag))

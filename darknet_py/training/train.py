@@ -76,7 +76,7 @@ def train(
             raise DarknetError(job.graph.problem(None, "batch", message))
         servers: list[PageServer] = []
         if serve is not None:
-            team.from_leader(lambda: servers.append(stack.enter_context(PageServer(serve))))
+            team.from_leader(lambda: servers.extend(_serve(stack, serve, options.must_serve)))
         stem = job.graph.cfg.stem
         folder = Path(out) if out else team.from_leader(lambda: numbered_folder(stem, resume))
         run = Run(folder, stem)
@@ -108,6 +108,17 @@ def train(
             )
         )
         return Loop(job, run, history, learner, options, next(iter(servers), None)).finish()
+
+
+def _serve(stack: ExitStack, where: str | int, must: bool) -> list[PageServer]:
+    """The page's server; or none, if its port cannot be opened and the run may do without."""
+    try:
+        return [stack.enter_context(PageServer(where))]
+    except DarknetError as error:
+        if must or isinstance(error, UsageError):
+            raise
+        log.warning("warning: %s; training goes on", error.problems[0].message)
+        return []
 
 
 def _with_cfg(job: Job, run: Run, cfg: Cfg) -> Job:

@@ -1,5 +1,6 @@
 """Scores a network in training, through the same Detector or Classifier that users run."""
 
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,18 +27,22 @@ class Validation(NamedTuple):
     details: dict[str, float]
     pictures: list[Image]
     result: Evaluation
+    seconds: float  # that it took
 
 
 def validate(net: Network, split: Split, names: list[str], device: str, iou: float) -> Validation:
     """The score is mAP at `iou`, or a classifier's top-1."""
+    started = time.monotonic()
     model = Loaded(Spec.of(net.graph, names), net.graph, net.weights())
     if not net.graph.detects:
         classifier = Classifier(model, engine="torch", device=device)
         right, matches = accuracy(split, classifier, 5, names, np.arange(len(names)))
-        return Validation(right.top1, {"top-5": right.topk}, [], Evaluation(matches, threshold=0))
+        result = Evaluation(matches, threshold=0)
+        return Validation(right.top1, {"top-5": right.topk}, [], result, time.monotonic() - started)
     detector = Detector(model, engine="torch", device=device)
     result = Evaluation(Matches.of(split, detect_all(split.images, detector), names), iou)
     samples = detector.stream(map(Path, split.images[:PICTURES]))
-    details = {f"AP/{each.name}": each.ap for each in result.classes}
+    details = {"mAP50-95": result.map50_95}
+    details |= {f"AP/{each.name}": each.ap for each in result.classes}
     pictures = [draw(image, found[:100]) for image, found in samples]
-    return Validation(result.map, {"mAP50-95": result.map50_95, **details}, pictures, result)
+    return Validation(result.map, details, pictures, result, time.monotonic() - started)

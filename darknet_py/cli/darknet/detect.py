@@ -1,6 +1,7 @@
-"""Darknet's `detector test`, `detector demo`, `detect` and `classifier predict`."""
+"""Darknet's `detector test`, `detect` and `classifier predict`."""
 
 import os
+import stat
 import sys
 import time
 from argparse import Namespace
@@ -8,13 +9,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ...cfg.datafile import DataFile
+from ...cfg.sections import Region
 from ...datasets.labels import label_paths, write_labels
-from ...errors import DarknetError, log
+from ...errors import DarknetError, UsageError, log
 from ...files import BOM, decode, locate, split_lines
 from ...models.model import Model
 from ...outputs import Outputs
@@ -23,19 +25,22 @@ from ...vision.detections import Detections
 from ...vision.images import read_image
 from ...vision.origin import Origin
 from ...vision.pixels import Image
-from ...vision.sources import count_frames, expand
-from ...vision.video import Video
 from .. import saving, sinks
+from ..coco_data import coco_data_names
 
 PROMPT = "Enter Image Path: "
 BOX = "left_x: {:4.0f}   top_y: {:4.0f}   width: {:4.0f}   height: {:4.0f}"
 
+D = TypeVar("D", bound=Detector)
 
-def open_detector(args: Namespace) -> Detector:
+
+def open_detector(args: Namespace, kind: type[D]) -> D:
+    """With the names of the .data file. `detect` is given none, and so goes by cfg/coco.data."""
     model = Model.of(args.cfg, args.weights)
-    names = DataFile.read(args.data).names if args.data else None
-    options = {"device": args.device, "letterbox": args.letter_box or None}
-    detector = Detector(model, names=names, **options)
+    names = DataFile.read(args.data).names if args.data else coco_data_names(model.checked())
+    if getattr(args, "hier", None) is not None:
+        _check_hier(args.hier, model)
+    detector = kind(model, names=names, device=args.device, letterbox=args.letter_box or None)
     with suppress(DarknetError):
         own = model.own_classes
         if (
@@ -47,22 +52,37 @@ def open_detector(args: Namespace) -> Detector:
     return detector
 
 
+def _check_hier(hier: float, model: Model) -> None:
+    if not any(head.section.tree for head in model.graph.all(Region)):
+        log.warning("warning: ignoring -hier %g: this model has no tree of classes", hier)
+    elif hier != 0.5:
+        raise UsageError(f"-hier {hier:g} is not supported: a tree is always read at 0.5")
+
+
+def wants_window(args: Namespace) -> bool:
+    """Darknet opens one unless it is told not to."""
+    return sinks.has_display() and not (args.dont_show or args.benchmark)
+
+
 def detect(args: Namespace) -> int:
+    """`detector test` without a .data file."""
     args.data = None
     return test(args)
 
 
 def test(args: Namespace) -> int:
-    detector = open_detector(args)
+    """Detect in one image, or in each that stdin names."""
+    detector = open_detector(args, Detector)
     outputs = Outputs("results", [args.data, args.cfg, args.weights, args.image], args.overwrite)
     with ExitStack() as stack:
         picture = saving.predictions_jpg(args.overwrite)
-        chosen = [_printer(args.ext_output), lambda image, found: picture(image.copy(), found)]
+        chosen = [object_printer(args.ext_output)]
+        chosen.append(lambda image, found: picture(image.copy(), found))
         if args.out:
             chosen.append(stack.enter_context(saving.json_file(outputs, args.out)))
         if args.save_labels:
             chosen.append(_save_labels)
-        if sinks.has_display() and not args.dont_show:
+        if wants_window(args):
             chosen.append(stack.enter_context(sinks.window()))
 
         def handle(path: Path, image: Image) -> None:
@@ -74,6 +94,7 @@ def test(args: Namespace) -> int:
 
 
 def classify(args: Namespace) -> int:
+    """Classify one image, or each that stdin names."""
     data = DataFile.read(args.data)
     classifier = Classifier(args.cfg, args.weights, names=data.names, device=args.device)
 
@@ -83,36 +104,6 @@ def classify(args: Namespace) -> int:
             print(f"{name}: {probability:f}")
 
     return _for_each_image(args.image, classifier.spec.input.channels, handle)
-
-
-def demo(args: Namespace) -> int:
-    detector, items = open_detector(args), list(expand(args.video or args.c))
-    outputs = Outputs("results", [args.data, args.cfg, args.weights, args.video], args.overwrite)
-    print_objects, times = _printer(args.ext_output), [time.monotonic()] * 2
-    if len(items) != 1 or not isinstance(items[0], Video):
-        raise DarknetError(f"{args.video} is not a video: use `detector test` for images")
-
-    def report(image: Image, found: Detections) -> None:
-        now, frames = time.monotonic(), (found.origin.frame or 0) + 1 - found.origin.dropped
-        print("Objects:\n")
-        print_objects(image, found)
-        print(
-            f"\nFPS:{1 / max(now - times[1], 1e-6):.1f} \t AVG_FPS:{frames / (now - times[0]):.1f}"
-        )
-        times[1] = now
-
-    with ExitStack() as stack:
-        files, failures = [], sinks.Failures()
-        shown: list[sinks.Sink] = [report]
-        if args.out_filename:
-            outputs.claim(args.out_filename)
-            files.append(stack.enter_context(saving.videos(outputs, lambda _: args.out_filename)))
-        if sinks.has_display() and not args.dont_show:
-            shown.append(stack.enter_context(sinks.window()))
-        with failures.until_stopped():
-            stream = detector.stream(items, args.thresh, on_error=failures)
-            sinks.pump(stream, count_frames(items), files, shown)
-    return failures.status
 
 
 def _for_each_image(given: str | None, channels: int, handle: Callable[[Path, Image], None]) -> int:
@@ -132,13 +123,21 @@ def _for_each_image(given: str | None, channels: int, handle: Callable[[Path, Im
 
 def _prompted() -> Iterator[str]:
     lines: Iterator[str] = iter(sys.stdin.readline, "")
-    if hasattr(sys.stdin, "buffer") and sys.stdin.seekable() and not sys.stdin.isatty():
+    if _stdin_is_a_file():
         lines = iter(split_lines(decode(sys.stdin.buffer.read(), "stdin").text))  # `< list.txt`
     print(PROMPT, end="", flush=True)
     for line in lines:
         if written := line.replace(BOM, "").replace("\0", "").strip():
             yield written
             print(PROMPT, end="", flush=True)
+
+
+def _stdin_is_a_file() -> bool:
+    """Only a file can be read to its end at once. On Windows, a pipe too claims to be seekable."""
+    try:
+        return stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode)
+    except OSError:  # a host program has put another stream in its place
+        return False
 
 
 def _timed(path: Path, predict: Callable[[], Any]) -> Any:
@@ -148,7 +147,9 @@ def _timed(path: Path, predict: Callable[[], Any]) -> Any:
     return result
 
 
-def _printer(extended: bool) -> sinks.Sink:
+def object_printer(extended: bool) -> sinks.Sink:
+    """A line for each object, from left to right; `extended` adds its box."""
+
     def write(image: Image, found: Detections) -> None:
         found = found.shown()
         found = found[np.argsort(found.xyxy[:, 0], kind="stable")]

@@ -1,111 +1,193 @@
-"""Darknet's own command lines: single-dash flags, which may stand anywhere."""
+"""Darknet's own command lines: which words count, which are ignored, and which are refused."""
 
-import re
+import os
 from argparse import ArgumentParser, Namespace
 from importlib import import_module
-from typing import Any
+from typing import NamedTuple
 
-from ..parser import fraction
+from ...errors import log
+from .. import parser as our_parser
+from .flags import FLAGS, NUMBER, Flag, split
 
-SWITCH: dict[str, Any] = {"action": "store_true"}
-FLAGS: dict[str, dict[str, Any]] = {
-    "i": {"type": int, "help": "the GPU to use; -1 for the CPU"},
-    "nogpu": SWITCH,
-    "dont_show": SWITCH,
-    "overwrite": SWITCH,
-    "plugin": {"action": "append", "default": []},
-    "thresh": {"type": fraction, "default": 0.25},
-    "iou_thresh": {"type": fraction, "default": 0.5},
-    "points": {"type": int, "default": 0},
-    "ext_output": SWITCH,
-    "letter_box": SWITCH,
-    "save_labels": SWITCH,
-    "out": {},
-    "out_filename": {},
-    "c": {"type": int, "default": 0, "help": "the camera to use"},
-    "map": SWITCH,
-    "topk": SWITCH,
-    "clear": SWITCH,
-    "gpus": {},
-    "mjpeg_port": {"help": "serve the run's page at [ADDRESS:]PORT"},
-    "t": {"type": int},
-    "num_of_clusters": {"type": int, "default": 5},
-    "width": {"type": int, "required": True},
-    "height": {"type": int, "required": True},
-}
-EVERYWHERE = "i nogpu dont_show overwrite plugin"
-TEST = "thresh ext_output letter_box out save_labels"
-# From a command to its module and function, its arguments (? marks an optional one) and its flags.
+
+class Command(NamedTuple):
+    """`function` is MODULE.NAME in this package. In `arguments`, ? marks an optional one."""
+
+    function: str
+    arguments: str
+    flags: str = ""
+
+    @property
+    def served(self) -> list[str]:
+        """Its own flags, and those that every command takes."""
+        return [*self.flags.split(), "i", "nogpu", "dont_show", "overwrite", "plugin"]
+
+
+DETECTING = "thresh hier ext_output letter_box benchmark"
+TEST = f"{DETECTING} out save_labels"
+DEMO = f"{DETECTING} c out_filename json_file_output prefix dontdraw_bbox time_limit_sec"
+TRAIN = "clear gpus mjpeg_port"
+MODEL = "data cfg weights"
 COMMANDS = {
-    "detect": ("detect.detect", "cfg weights image?", TEST),
-    "detector test": ("detect.test", "data cfg weights image?", TEST),
-    "detector demo": (
-        "detect.demo",
-        "data cfg weights video?",
-        "thresh ext_output letter_box out_filename c",
+    "detect": Command("detect.detect", "cfg weights image?", TEST),
+    "detector test": Command("detect.test", f"{MODEL} image?", TEST),
+    "detector demo": Command("demo.demo", f"{MODEL} video?", DEMO),
+    "detector map": Command("score.mean_ap", MODEL, "thresh iou_thresh points letter_box"),
+    "detector recall": Command("score.recall", MODEL, "letter_box"),
+    "detector valid": Command("score.valid", MODEL, "out letter_box"),
+    "detector calc_anchors": Command("score.calc_anchors", "data", "num_of_clusters width height"),
+    "detector train": Command(
+        "train.train", f"{MODEL}?", f"{TRAIN} map mAP_epochs iou_thresh thresh"
     ),
-    "detector map": ("score.mean_ap", "data cfg weights", "thresh iou_thresh points letter_box"),
-    "detector valid": ("score.valid", "data cfg weights", "out letter_box"),
-    "detector calc_anchors": ("score.calc_anchors", "data", "num_of_clusters width height"),
-    "detector train": (
-        "train.train",
-        "data cfg weights?",
-        "map clear gpus iou_thresh thresh mjpeg_port",
-    ),
-    "classifier predict": ("detect.classify", "data cfg weights image?", "t"),
-    "classifier valid": ("score.top_k", "data cfg weights", ""),
-    "classifier train": ("train.train", "data cfg weights?", "topk clear gpus mjpeg_port"),
+    "classifier predict": Command("detect.classify", f"{MODEL} image?", "t"),
+    "classifier valid": Command("score.top_k", MODEL),
+    "classifier train": Command("train.train", f"{MODEL}?", f"{TRAIN} topk"),
+    "partial": Command("", "cfg weights out layers"),  # our own command does the work
 }
+# The flags of Darknet's demo that are not built, each with the values that ask for nothing new.
+NOT_IN_DEMO = {
+    "avgframes": ["1", "3"],  # what is done here, and Darknet's default
+    "s": ["0"],
+    "json_port": ["-1"],
+    "mjpeg_port": ["-1"],
+    "http_post_host": [],
+}
+HINTS = {"show_imgs": "`darknet-py train --preview` draws the augmented images"}
 
 
 def recognises(words: list[str]) -> bool:
-    """`detect` is ours too. It is Darknet's with one of its flags, or when it would read stdin."""
-    words = _command_first(words)
-    if words[:1] == ["detect"]:
-        flagged = any(re.fullmatch(r"-[a-gi-z]\w*|-h\w+", word) for word in words)
-        from ...models.zoo import means_weights
+    """`detect` and `partial` are ours too. They are Darknet's with one of its flags."""
+    plain, flags = split(words)
+    verb = plain[0] if plain else None
+    if verb not in ("detect", "partial"):
+        return verb in ("detector", "classifier")
+    if not all(map(_is_ours, flags)):
+        return True
+    if verb == "partial":
+        return len(plain) > 5  # Darknet ignores the words after N
+    from ...models.zoo import means_weights
 
-        return flagged or (len(words) == 3 and means_weights(words[2]))
-    return words[:1] in (["detector"], ["classifier"])
+    return len(words) == len(plain) == 3 and means_weights(plain[2])  # the images come on stdin
 
 
-def _command_first(words: list[str]) -> list[str]:
-    """Darknet's `-i N` and `-nogpu` may come before the command."""
-    leading = {"-i": 2, "-nogpu": 1}.get(words[0], 0) if words else 0
-    return words[leading:] + words[:leading]
+def _is_ours(flag: Flag) -> bool:
+    """Whether it may be an option of our own commands, which `--dont-show` cannot."""
+    if flag.word.startswith("--"):
+        return flag.word in ("--out", "--show") or flag.word[2:].replace("-", "_") not in FLAGS
+    return flag.word in ("-h", "-overwrite", "-plugin")
 
 
 def parse(words: list[str]) -> Namespace:
-    ours = "--overwrite", "--plugin"
-    words = [word[1:] if word in ours else word for word in _command_first(words)]
-    length = 1 if words[0] == "detect" else 2
-    name = " ".join(words[:length])
-    parser = ArgumentParser(f"darknet-py {name}")
+    """Each word that has no effect draws a warning. The result's `words` are all the others."""
+    plain, flags = split(words)
+    length = 1 if plain[0] in COMMANDS else 2
+    name = " ".join(plain[:length])
     if name not in COMMANDS:
-        parser.exit(2, f"'{name}' is not supported; these are: {', '.join(COMMANDS)}\n")
-    function, arguments, flags = COMMANDS[name]
-    served = [*flags.split(), *EVERYWHERE.split()]
-    for word in words:
-        if re.match(r"-\D", word) and word not in ("-h", "--help") and word[1:] not in served:
-            parser.exit(
-                2, f"{name} does not support {word}: remove it. It takes -{', -'.join(served)}\n"
-            )
-    for argument in arguments.split():
-        parser.add_argument(argument.rstrip("?"), nargs="?" if argument.endswith("?") else None)
-    for flag in served:
-        parser.add_argument(f"-{flag}", **FLAGS[flag])
-    if name == "detect":
-        parser.set_defaults(thresh=0.24)
+        ArgumentParser().exit(2, f"'{name}' is not supported; these are: {', '.join(COMMANDS)}\n")
+    command, parser = COMMANDS[name], _parser_of(name)
+    options = _options(name, flags, parser)
+    arguments = _arguments(command, plain[length:])
+    if name == "partial":
+        ours = [f"-{each}" for each in options if each.startswith(("-overwrite", "-plugin"))]
+        return our_parser.parse([name, *arguments, *ours])
 
-    args = parser.parse_intermixed_args(words[length:])
-    module, _, attribute = function.partition(".")
+    args = parser.parse_args([*arguments, *options])
+    module, _, attribute = command.function.partition(".")
     args.run = lambda args: getattr(import_module(f".{module}", __package__), attribute)(args)
-    args.words, args.device = words, _device(args)
+    args.words = [*plain[:length], *arguments]
+    args.words += [word for option in options for word in option.split("=", 1)]
+    args.device = _device(args)
     return args
 
 
+def _parser_of(name: str) -> ArgumentParser:
+    parser = ArgumentParser(f"darknet-py {name}")
+    for argument in COMMANDS[name].arguments.split():
+        parser.add_argument(argument.rstrip("?"), nargs="?" if argument.endswith("?") else None)
+    for flag in COMMANDS[name].served:
+        parser.add_argument(f"-{flag}", **FLAGS[flag])
+    if name == "detect":
+        parser.set_defaults(thresh=0.24)
+    return parser
+
+
+def _options(name: str, flags: list[Flag], parser: ArgumentParser) -> list[str]:
+    """The flags that take effect, as `-flag` or `-flag=value`."""
+    served, taken = COMMANDS[name].served, list[Flag]()
+    for flag in flags:
+        if flag.word in ("-h", "--help") and flag.value is None:  # pjreddie's -h is a height
+            parser.parse_args(["-h"])
+        if refusal := _refusal(name, flag):
+            parser.exit(2, f"{name} does not support {flag.word}: {refusal}\n")
+        if flag.name not in served:
+            meant = _meant(flag, served)
+            why = f"did you mean -{meant}?" if meant else f"it has no effect on {name}"
+            _ignore(flag, HINTS.get(flag.name, why))
+        elif flag.lacks_value:
+            _ignore(flag, "no value follows it")
+        elif flag.name != "plugin" and flag.name in (each.name for each in taken):
+            _ignore(flag, "the first one counts")
+        else:
+            taken.append(flag)
+    return [each.word if each.value is None else f"{each.word}={each.value}" for each in taken]
+
+
+def _refusal(name: str, flag: Flag) -> str | None:
+    """What to do instead, if ignoring the flag would give another result than was asked for."""
+    command = COMMANDS[name]
+    if flag.name in command.served:
+        return None
+    harmless = NOT_IN_DEMO.get(flag.name) if name == "detector demo" else None
+    unbuilt = harmless is not None and flag.value not in harmless
+    mixed = name in ("detect", "partial") and flag.word.startswith("--") and _is_ours(flag)
+    if unbuilt:
+        return f"remove it. It takes -{', -'.join(command.served)}"
+    if mixed:
+        return "use either Darknet's flags or our own options, which have two dashes"
+    # Where a file belongs, Darknet does not ignore a misspelt flag either: it tries to open it.
+    among_files = flag.place < len(f"{name} {command.arguments}".split())
+    meant = _meant(flag, command.served)
+    return f"did you mean -{meant}?" if among_files and meant not in (None, "dont_show") else None
+
+
+def _meant(flag: Flag, served: list[str]) -> str | None:
+    """The flag that this one is a misspelling of. Another command's flag is none."""
+    from ...cfg.keys import nearest
+
+    return None if flag.name in FLAGS else nearest(flag.word.lstrip("-").partition("=")[0], served)
+
+
+def _arguments(command: Command, words: list[str]) -> list[str]:
+    """Without the words after the last argument, or a number as in `-map 0.5` or `-clear 1`."""
+    wanted, kept = command.arguments.split(), list[str]()
+    for word in words:
+        if len(kept) == len(wanted):
+            _ignore(word, "the command takes no more arguments")
+        elif wanted[len(kept)] not in ("layers", "video?") and _is_bare_number(word):
+            _ignore(word, "it is no file, and no flag's value")
+        else:
+            kept.append(word)
+    return kept
+
+
+def _is_bare_number(word: str) -> bool:
+    return bool(NUMBER.fullmatch(word)) and not os.path.exists(word)
+
+
+def _ignore(word: Flag | str, why: str) -> None:
+    log.warning("warning: ignoring %s: %s", word, why)
+
+
 def _device(args: Namespace) -> str:
-    """Scripts say `-i 0` for the default, and a CPU build of Darknet runs them all the same."""
-    if args.nogpu or (args.i or 0) < 0:
+    """Scripts say `-i 0` for the default. Darknet's CPU build runs them whatever GPU they name."""
+    if args.nogpu or args.i < 0:
         return "cpu"
-    return f"cuda:{args.i}" if args.i else "auto"
+    gpus = getattr(args, "gpus", None) or str(args.i)
+    if gpus == "0" or "," in gpus:  # several GPUs get a process each
+        return "auto"
+    import torch
+
+    if torch.cuda.is_available():
+        return f"cuda:{gpus}"
+    _ignore(f"the choice of GPU {gpus}", "no CUDA GPU can be used here")
+    return "auto"

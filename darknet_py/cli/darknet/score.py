@@ -1,23 +1,29 @@
-"""Darknet's `detector map`, `valid` and `calc_anchors`, and `classifier valid`."""
+"""Darknet's `detector map`, `recall`, `valid` and `calc_anchors`, and `classifier valid`."""
 
+import re
+import sys
+import time
 from argparse import Namespace
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
+from tqdm import tqdm
 
 from ...cfg.datafile import DataFile
 from ...datasets import anchors
 from ...datasets.dataset import Dataset
-from ...errors import DarknetError, Problem
+from ...errors import DarknetError, Problem, report
 from ...evaluation import coco
 from ...evaluation.detecting import detect_all
 from ...evaluation.evaluate import score
 from ...evaluation.figures import Evaluation
+from ...evaluation.proposals import Proposer, running_tallies
 from ...evaluation.topk import Accuracy
 from ...files import replacing, write_text
 from ...outputs import Outputs
-from ...predict import Classifier
+from ...predict import Classifier, Detector
 from ...vision.results import writing_json_list
 from .detect import open_detector
 
@@ -26,30 +32,60 @@ COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69,
 
 
 def mean_ap(args: Namespace) -> None:
-    detector = open_detector(args)
+    """Print each class's AP, and their mean."""
+    detector, started = open_detector(args, Detector), time.monotonic()
     result = score(Dataset.of(args.data), detector, None, args.iou_thresh, args.points, args.thresh)
     assert isinstance(result, Evaluation)
-    print(f" detections_count = {result.detections}, unique_truth_count = {result.truths}  ")
-    for number, (name, _, ap, true, false) in enumerate(result.classes):
-        print(
-            f"class_id = {number}, name = {name}, ap = {ap:.2%}   \t (TP = {true}, FP = {false}) "
-        )
-    at, true = f" for conf_thresh = {args.thresh:.2f},", result.true_positives
-    area = (
-        f"{args.points} Recall-points" if args.points else "Area-Under-Curve for each unique Recall"
+    print_map(result, time.monotonic() - started)
+
+
+def print_map(result: Evaluation, seconds: float) -> None:
+    """The block that scripts parse, from `detector map` and from each validation in training."""
+    classes = "".join(
+        f"class_id = {number}, name = {name}, ap = {ap:.2%}   \t (TP = {true}, FP = {false}) \n"
+        for number, (name, _, ap, true, false) in enumerate(result.classes)
     )
-    print(
-        f"\n{at} precision = {result.precision:.2f}, recall = {result.recall:.2f}, "
+    at = f" for conf_thresh = {result.threshold:.2f},"
+    missed = result.truths - result.true_positives
+    area = "Area-Under-Curve for each unique Recall"
+    used = f"{result.points} Recall-points" if result.points else area
+    tqdm.write(
+        "\n calculation mAP (mean average precision)...\n"
+        f" detections_count = {result.detections}, unique_truth_count = {result.truths}  \n"
+        f"{classes}\n"
+        f"{at} precision = {result.precision:.2f}, recall = {result.recall:.2f}, "
         f"F1-score = {result.f1:.2f} \n"
-        f"{at} TP = {true}, FP = {result.false_positives}, FN = {result.truths - true}, "
+        f"{at} TP = {result.true_positives}, FP = {result.false_positives}, FN = {missed}, "
         f"average IoU = {100 * result.average_iou:.2f} % \n\n"
-        f" IoU threshold = {100 * args.iou_thresh:2.0f} %, used {area} \n"
-        f" mean average precision (mAP@{args.iou_thresh:.2f}) = {result.map:f}, "
+        f" IoU threshold = {100 * result.iou:2.0f} %, used {used} \n"
+        f" mean average precision (mAP@{result.iou:.2f}) = {result.map:f}, "
         f"or {100 * result.map:.2f} % "
     )
+    print_on_stderr(f"Total Detection Time: {seconds:.0f} Seconds")
+
+
+def print_on_stderr(line: str) -> None:
+    """For the lines that Darknet prints there. A log of both streams gets them in order."""
+    sys.stdout.flush()
+    tqdm.write(line, file=sys.stderr)
+
+
+def recall(args: Namespace) -> None:
+    """Print after each image how many of the objects so far have a box, of whatever class."""
+    dataset, proposer = Dataset.of(args.data), open_detector(args, Proposer)
+    name, warnings = dataset.to_score()
+    report(warnings)
+    for number, tally in enumerate(running_tallies(dataset.load(name), proposer)):
+        truths = max(tally.truths, 1)
+        print_on_stderr(
+            f"{number:5d} {tally.found:5d} {tally.truths:5d}\t"
+            f"RPs/Img: {tally.proposals / (number + 1):.2f}\t"
+            f"IOU: {tally.overlap / truths:.2%}\tRecall:{tally.found / truths:.2%}"
+        )
 
 
 def valid(args: Namespace) -> None:
+    """Write the detections on the valid list, for VOC's or COCO's own evaluation."""
     data = DataFile.read(args.data)
     layout, folder = data.text("eval", "voc").lower(), Path(data.text("results", "results"))
     if layout in ("imagenet", "kitti", "bdd"):
@@ -57,7 +93,7 @@ def valid(args: Namespace) -> None:
         raise DarknetError(
             Problem(data.path, data.lines["eval"].number, message, "use voc or coco")
         )
-    dataset, detector = Dataset.of(args.data), open_detector(args)
+    dataset, detector = Dataset.of(args.data), open_detector(args, Detector)
     images = dataset.images("valid" if dataset.has("valid") else "train")
     detections = zip(images, detect_all(images, detector, coco.THRESHOLD, coco.NMS), strict=True)
     if layout == "coco":
@@ -66,12 +102,10 @@ def valid(args: Namespace) -> None:
         )
         path = folder / f"{args.out or 'coco_results'}.json"
         Outputs("results", overwrite=args.overwrite).claim_report(path)
+        ids = _image_ids(images)
         with writing_json_list(path) as append:
             for image, found in detections:
-                digits = Path(image).stem.rpartition("_")[2]
-                for record in coco.coco_records(
-                    found, int(digits) if digits.isdecimal() else Path(image).stem, categories
-                ):
+                for record in coco.coco_records(found, ids[image], categories):
                     append(record)
         return
     with ExitStack() as stack:
@@ -89,7 +123,20 @@ def valid(args: Namespace) -> None:
                     )
 
 
+def _image_ids(images: list[str]) -> Mapping[str, int | str]:
+    """The first of three numberings that tells the images apart."""
+    stems = {image: Path(image).stem for image in images}
+    # AlexeyAB's is the number that starts a name, and pjreddie's follows the last underscore.
+    for pattern in r"^(\d+)", r"(?:^|_)(\d+)$":
+        found = {image: re.search(pattern, stem) for image, stem in stems.items()}
+        numbers = {image: int(match[1]) for image, match in found.items() if match}
+        if len(set(numbers.values())) == len(stems):
+            return numbers
+    return stems
+
+
 def calc_anchors(args: Namespace) -> None:
+    """Fit anchors to the training boxes, and write them to anchors.txt."""
     dataset = Dataset.of(args.data)
     split = dataset.load("train")
     classes = DataFile.read(args.data).count("classes") or 1
@@ -111,6 +158,7 @@ def calc_anchors(args: Namespace) -> None:
 
 
 def top_k(args: Namespace) -> None:
+    """Print a classifier's accuracy on the valid list."""
     data = DataFile.read(args.data)
     classifier = Classifier(args.cfg, args.weights, names=data.names, device=args.device)
     result = score(Dataset.of(args.data), classifier, top=1)

@@ -19,16 +19,18 @@ from ...outputs import Outputs
 from ...training.loop import Options, Step
 from ...training.run import Run
 from ...training.train import train as train_model
+from ...training.validation import Validation
 from ...weights.file import read_header
+from .score import print_map, print_on_stderr
 
 SECONDS_TO_SAVE = 3600  # that workers get after a signal, which may come during a validation
 
 
 def train(args: Namespace) -> int:
+    """Train into the .data file's backup folder, with Darknet's log."""
     gpus = (args.gpus or "0").split(",")
     if len(gpus) > 1 and "WORLD_SIZE" not in os.environ:
         return _launch(gpus, args.words)
-    device = f"cuda:{gpus[0]}" if len(gpus) == 1 and gpus != ["0"] else args.device
 
     data, model = DataFile.read(args.data), Model.of(args.cfg, args.weights)
     graph = model.graph.require_sound()
@@ -39,7 +41,6 @@ def train(args: Namespace) -> int:
         message = f"nothing is left to do: it has had {done}"
         hint = "raise max_batches to train on, or add -clear to start counting from 0"
         raise DarknetError(Problem(args.weights, None, message, hint))
-    iou = getattr(args, "iou_thresh", 0.5)
 
     def print_step(step: Step) -> None:
         hours = (net.max_batches - step.iteration) * step.seconds / 3600
@@ -48,9 +49,13 @@ def train(args: Namespace) -> int:
             f"{step.rate:f} rate, {step.seconds:f} seconds, "
             f"{step.iteration * net.batch} images, {hours:f} hours left"
         )
-        if step.score is not None:
-            measure = f"mean_average_precision (mAP@{iou:.2f})" if graph.detects else "top 1"
-            tqdm.write(f"\n {measure} = {step.score:f} ")
+        if step.validation and graph.detects:
+            _print_validation(step.validation, args.thresh, run.weights("best") in step.written)
+        elif step.validation:
+            tqdm.write(f"\n top 1 = {step.validation.score:f} ")
+        # A wrapper may take the final weights for the end of the log.
+        for path in sorted(step.written, key=lambda path: path == run.weights("final")):
+            print_on_stderr(f"Saving weights to {path}")
         if step.saved:
             _copy_chart(run, args.overwrite)
         sys.stdout.flush()
@@ -59,9 +64,11 @@ def train(args: Namespace) -> int:
     options = Options(
         save_every=data.count("savelast") or 100,
         keep_every=data.count("saveweights") or usual,
-        iou=iou,
+        validate_epochs=getattr(args, "mAP_epochs", Options.validate_epochs),
+        iou=getattr(args, "iou_thresh", Options.iou),
         continue_from_seen=not args.clear,
         set_aside=True,  # Darknet would overwrite an earlier run in `backup`
+        must_serve=False,
         on_step=print_step,
     )
     try:
@@ -69,7 +76,7 @@ def train(args: Namespace) -> int:
             _dataset(args),
             model,
             out=run.folder,
-            device=device,
+            device=args.device,
             overwrite=args.overwrite,
             serve=args.mjpeg_port,
             options=options,
@@ -78,6 +85,14 @@ def train(args: Namespace) -> int:
         if os.environ.get("RANK", "0") == "0":
             _copy_chart(run, args.overwrite)
     return 0
+
+
+def _print_validation(validation: Validation, threshold: float, is_best: bool) -> None:
+    result = replace(validation.result, threshold=threshold)
+    print_map(result, validation.seconds)
+    tqdm.write(f"\n mean_average_precision (mAP@{result.iou:.2f}) = {result.map:f} ")
+    if is_best:
+        tqdm.write("New best mAP!")
 
 
 def _copy_chart(run: Run, overwrite: bool) -> None:
