@@ -13,6 +13,7 @@ import darknet_py as dk
 from darknet_py.cfg.summary import bflops
 from darknet_py.datasets.dataset import Dataset
 from darknet_py.predict.base import fit_all
+from darknet_py.training import memory
 
 
 def compare(data: Path, cfg: Path, weights: Path, share: float, epochs: int) -> None:
@@ -44,6 +45,7 @@ def compare(data: Path, cfg: Path, weights: Path, share: float, epochs: int) -> 
 
 
 if __name__ == "__main__":
+    memory.own_process = True  # as the command has it
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("data", "cfg", "weights"):
         parser.add_argument(name, type=lambda text: Path(text).absolute())

@@ -11,10 +11,10 @@ from common import EXTERNAL, interleaved, print_table, timer
 
 import darknet_py as dk
 from darknet_py.datasets.shapes import generate
+from darknet_py.training import memory
 from darknet_py.training.job import Job
 from darknet_py.training.learner import Learner
 from darknet_py.training.loader import Loader
-from darknet_py.training.memory import keeping_freed_memory
 from darknet_py.training.team import Team
 
 BCCD = EXTERNAL / "datasets/bccd"
@@ -43,7 +43,7 @@ def speed(scratch: Path, seed: int) -> dict[str, str]:
     batches, shares = Loader(job.train, job.graph, seed).batches(requests, 2), []
 
     def ours(learner: Learner) -> float:
-        with keeping_freed_memory():
+        with memory.keeping_freed_memory("cpu"):
             learner.step(1, [next(batches)])  # takes the memory that a run would have by now
             started = time.perf_counter()
             for _ in range(3):
@@ -94,6 +94,7 @@ def finer_head(scratch: Path, seed: int) -> dict[str, str]:
 
 
 if __name__ == "__main__":
+    memory.own_process = True  # as the command has it
     jobs = {job.__name__.replace("_", "-"): job for job in (speed, finer_head)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=jobs)

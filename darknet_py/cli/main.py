@@ -13,6 +13,7 @@ from typing import Any, TextIO
 
 from ..errors import DarknetError, UsageError, explaining_memory, log, printable
 from ..extras import load_plugin
+from ..training import memory
 from ..workers import handling_interrupts
 from . import parser
 from .darknet import parser as darknet_parser
@@ -50,6 +51,7 @@ def run() -> None:
     """The program. Searching the imports for garbage would take a tenth of a short job."""
     gc.set_threshold(100_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's idle threads would spin for 0.1 s
+    memory.own_process = True
     status = main()
     gc.freeze()
     sys.exit(status)

@@ -178,7 +178,7 @@ def _add_training(command: Callable[..., Callable[..., Any]]) -> None:
     add("--seed", type=natural, metavar="N")
     add("--old-cfg", metavar="CFG", help="the cfg that WEIGHTS belong to, if it was edited since")
     add("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
-    add("--precision", default="auto", choices=["auto", "float32", "bfloat16"])
+    add("--precision", default="auto", choices=["auto", "float32", "bfloat16", "float16"])
     add("--serve", metavar="[ADDRESS:]PORT", help="serve the run's page, by default on loopback")
     add("--preview", action="store_true", help="only draw the first augmented batches")
 

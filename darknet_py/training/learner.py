@@ -1,8 +1,8 @@
 """The network with its optimiser: one update from one batch."""
 
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,15 @@ from torch.nn.parallel import DistributedDataParallel
 from ..cfg.graph import Graph
 from ..cfg.summary import bflops
 from ..errors import DarknetError, log
-from ..nn.devices import supports
+from ..nn.devices import has_tensor_cores, place, supports
 from ..nn.network import Network
 from .loader import Batch
 from .optimizer import Average, make_optimizer, update
 from .schedule import LAYERS, fixed_statistics, frozen_layers, learning_rate
 from .team import Team
+
+PRECISIONS = "float32", "bfloat16", "float16"
+SMALLEST_SCALE = 2.0**-16  # gradients that overflow even at this scale have truly diverged
 
 
 class Diverged(Exception):
@@ -27,13 +30,18 @@ class Diverged(Exception):
 
 
 class Learner:
+    """Weights, gradients and the loss are float32. `precision` is that of the convolutions."""
+
     def __init__(self, net: Network, team: Team, precision: str, seed: int) -> None:
         if precision == "auto":
             precision = fastest_precision(net.graph, team.device)
-        if precision not in ("float32", "bfloat16") or not supports(team.device, precision):
+        if precision not in PRECISIONS or not supports(team.device, precision):
             raise DarknetError(f"this {team.device.type} cannot train in {precision}: use float32")
         self.precision, self.team, self.seed = precision, team, seed
-        self.net: Network = net.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.net = net
+        place(net, team.device)
+        # Small gradients would vanish in float16, so the loss is scaled up as far as they allow.
+        self.scaler = torch.amp.GradScaler(team.device.type, enabled=precision == "float16")
         self.optimizer, self.average = make_optimizer(net), Average(net)
         self.parallel: nn.Module = net
         self.frozen: set[int] | None = None
@@ -44,8 +52,18 @@ class Learner:
 
     def step(self, iteration: int, parts: list[Batch]) -> dict[str, float]:
         """Update from this process's mini-batches. Returns the team's loss terms per image."""
-        keys = self.net.graph.net
         self._freeze(frozen_layers(self.net.graph, iteration))
+        means = self._find_gradients(iteration, parts)
+        while not self._unscale_gradients():  # the batch is repeated, so that no update is lost
+            self.optimizer.zero_grad()
+            means = self._find_gradients(iteration, parts)
+        update(self.optimizer, learning_rate(self.net.graph.net, iteration, self.seed))
+        self.average.update(iteration)
+        return means
+
+    def _find_gradients(self, iteration: int, parts: list[Batch]) -> dict[str, float]:
+        """Sum them over the mini-batches and the team. Returns the loss terms per image."""
+        keys = self.net.graph.net
         torch.manual_seed(
             np.random.default_rng([self.seed, LAYERS, iteration, self.team.rank]).integers(2**63)
         )
@@ -59,16 +77,29 @@ class Learner:
                 terms = self.net.loss(maps, self._pinned(part.targets), part.images.shape[2:0:-1])
                 loss = torch.stack(list(terms.values())).sum()
                 if loss.requires_grad:  # DistributedDataParallel divides by the team's size
-                    (loss * self.team.size / keys.batch).backward()
+                    self.scaler.scale(loss * self.team.size / keys.batch).backward()
             sums = {name: sums.get(name, 0) + term.detach() for name, term in terms.items()}
 
         totals = self.team.total(torch.stack(list(sums.values()))) / keys.batch
         means = dict(zip(sums, totals.tolist(), strict=True))
         if not math.isfinite(sum(means.values())):
             raise Diverged("the loss")
-        update(self.optimizer, learning_rate(keys, iteration, self.seed))
-        self.average.update(iteration)
         return means
+
+    def _unscale_gradients(self) -> bool:
+        """False if they overflowed, and the scale is then lowered.
+
+        The whole team has the same gradients, and so decides alike. `scaler.step` is of no use
+        here: it leaves the check to a fused optimiser, and Muon's own part would not make it.
+        """
+        if not self.scaler.is_enabled() or all(each.grad is None for each in self.net.parameters()):
+            return True
+        scale = self.scaler.get_scale()
+        if scale < SMALLEST_SCALE:
+            raise Diverged("a gradient")
+        self.scaler.unscale_(self.optimizer)
+        self.scaler.update()
+        return self.scaler.get_scale() >= scale
 
     @torch.no_grad()
     def refit_statistics(self, batches: Iterable[Batch]) -> None:
@@ -100,18 +131,24 @@ class Learner:
             "adam": self.net.graph.net.adam,
             "muon": self.net.graph.net.muon,
             "optimizer": {name: held[p] for name, p in self.net.named_parameters() if p in held},
+            "scaler": self.scaler.state_dict(),  # empty but in float16
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.net.load_state_dict(state["net"])
         self.average.net.load_state_dict(state["average"])
+        if state.get("scaler"):
+            self.scaler.load_state_dict(state["scaler"])
         keys = self.net.graph.net
         if (state["adam"], state.get("muon", False)) != (keys.adam, keys.muon):
             log.warning("the cfg now has another optimiser, which starts without momentum")
             return
         for name, parameter in self.net.named_parameters():
             for key, value in state["optimizer"].get(name, {}).items():
-                self.optimizer.state[parameter][key] = value.to(parameter.device)
+                # Fused optimisers need the parameter's layout, and another device's may differ.
+                like = parameter if value.shape == parameter.shape else value
+                held = torch.empty_like(like, device=parameter.device)
+                self.optimizer.state[parameter][key] = held.copy_(value)
 
     def _freeze(self, frozen: set[int]) -> None:
         if frozen == self.frozen:
@@ -124,10 +161,12 @@ class Learner:
             self.parallel = DistributedDataParallel(self.net, find_unused_parameters=True)
 
     def _mixed(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.team.device.type, torch.bfloat16, self.precision == "bfloat16")
+        half = torch.float16 if self.precision == "float16" else torch.bfloat16
+        return torch.autocast(self.team.device.type, half, self.precision != "float32")
 
     def _input(self, batch: Batch) -> Tensor:
-        pixels = self._pinned(batch.images).to(self.team.device, non_blocking=True)
+        device = self.team.device
+        pixels = self._pinned(batch.images).to(device, non_blocking=device.type == "cuda")
         return pixels.float().div_(255).permute(0, 3, 1, 2)
 
     def _pinned(self, array: NDArray[Any]) -> Tensor:
@@ -136,21 +175,13 @@ class Learner:
         return tensor.pin_memory() if self.team.device.type == "cuda" else tensor
 
 
-@contextmanager
-def autotuned() -> Iterator[None]:
-    """cuDNN times its algorithms once for each input size, and takes the fastest."""
-    former, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.benchmark = former
-
-
 def fastest_precision(graph: Graph, device: torch.device) -> str:
     """On a CPU, bfloat16 speeds up convolutions and slows batch norm, so thin networks lose."""
     work_per_value = 1e9 * bflops(graph) / sum(node.shape.total for node in graph.nodes)
     pays = device.type != "cpu" or work_per_value > 150
-    return "bfloat16" if pays and supports(device, "bfloat16") else "float32"
+    if pays and supports(device, "bfloat16"):
+        return "bfloat16"
+    return "float16" if has_tensor_cores(device) else "float32"
 
 
 def _start_training(net: Network) -> None:
