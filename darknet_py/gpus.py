@@ -35,7 +35,7 @@ def warn_of_unused(gpu: Problem | None, instead: str = "cpu") -> None:
     """Say why `auto` passes over a GPU, if it does."""
     if gpu:
         message = f"{gpu.message}, so this runs on {instead}"
-        hint = f"{gpu.hint}\n    to silence this, name the device: --device, or Darknet's -nogpu or -i"
+        hint = f"{gpu.hint}\n    naming the device silences this (--device, -nogpu or -i)"
         log.warning("%s", Problem(None, None, message, hint, "warning"))
 
 
