@@ -138,11 +138,12 @@ def networks(draw):
             lambda: (
                 f"[conv] filters={shape.channels} groups={shape.channels} size=3 pad=1 [conv] filters=20"
             ),
+            lambda: f"{conv(shape)} [maxpool] size=2 stride=2",
             lambda: "[dropout]",
         )()
 
     size = f"width={draw(st.integers(5, 60))} height={draw(st.integers(5, 60))}"
-    words = f"[net] {size} channels={pick(1, 3, 3, 17)} {pick('', '[conv] filters=32 activation=leaky')}"
+    words = f"[net] {size} channels={pick(1, 3, 3, 17, 18)} {pick('', '[conv] filters=32 activation=leaky')}"
     nodes = resolve(dk.Cfg("\n".join(f"{words} [empty]".split()))).nodes
     shape, nodes = nodes[-1].shape, nodes[:-1]
     for _ in range(draw(st.integers(2, 10))):
@@ -215,7 +216,7 @@ def test_random_networks_give_torchs_result_and_stay_in_their_memory(target, gra
 @pytest.mark.parametrize("stride", [1, 2])
 def test_every_size_of_tile(target, stride):
     for width, height in zip(range(6, 32), [25, 7, 13, 38, 9, 26, 70] * 4, strict=False):
-        text = f"[net] width={stride * width - 1} height={stride * height} channels=37 [conv] filters=104 size=3 pad=1 stride={stride} activation=mish"
+        text = f"[net] width={stride * width - 1} height={stride * height} channels=38 [conv] filters=104 size=3 pad=1 stride={stride} activation=mish"
         net = with_random_weights(resolve(dk.Cfg("\n".join(text.split()))))
         pixels = pixels_for(net)
         assert_close(
@@ -223,6 +224,34 @@ def test_every_size_of_tile(target, stride):
             plain_output(net, pixels),
             5e-5,
         )
+
+
+def assert_gives_torchs_result(words, target, kernel):
+    """Batch norm's scales have both signs. The kernel of that name must have done the work."""
+    net = with_random_weights(resolve(dk.Cfg("\n".join(words.split()))))
+    net.layers[0].norm.weight.data[::2] *= -1
+    engine, pixels = Native(Plan.of(load(net)).for_pixels(), target, 2), pixels_for(net)
+    assert_close(engine(pixels), plain_output(net, pixels), 5e-5)
+    used = engine.planner.program
+    assert used.kernels.address(kernel) in used.words
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("activation", ["leaky", "relu6"])
+def test_a_narrow_convolution_pools_as_it_stores(target, activation):
+    for width, channels, filters in (2, 3, 80), (6, 8, 8), (34, 1, 35), (50, 40, 20):
+        words = f"[net] width={width} height=14 channels={channels} [conv] filters={filters} size=3 pad=1 batch_normalize=1 activation={activation} [maxpool] size=2 stride=2"
+        _, block = next(target.segments(filters))
+        assert_gives_torchs_result(words, target, f"Convolve_{block}_4")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("size", "stride"), [*calls.SLIDES, (7, 1), (3, 3)])
+def test_depthwise_runs_end_anywhere_in_a_row(target, size, stride):
+    slide = f"{size}_{stride}" if (size, stride) in calls.SLIDES else "1_1"
+    for width in (1, 6, 7, 8, 15, 41):
+        words = f"[net] width={width} height=23 channels=99 [conv] filters=99 groups=99 size={size} stride={stride} pad=1 batch_normalize=1 activation=leaky"
+        assert_gives_torchs_result(words, target, f"Depthwise_{target.lanes}_{slide}")
 
 
 @pytest.mark.parametrize("activation", ["logistic", "swish", "mish"])

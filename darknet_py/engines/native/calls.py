@@ -19,7 +19,13 @@ M = TypeVar("M")  # a matrix
 N = TypeVar("N")  # a whole number
 Array = NDArray[Any]
 
+CHUNK = 32  # channels that Winograd's kernels work on at a time
+PAIR = 2  # channels in one turn of their innermost loop
+TAPS = 9  # of the 3x3 kernels that they multiply by
 PADDING = 0  # a source that is read through a table has a row of zeros before its pixels
+RUN = 7  # pixels that the depthwise kernel takes together. Little is left over of 13, 20 or 26
+SLIDES = (1, 1), (3, 1), (3, 2), (5, 1), (5, 2)  # the sizes and strides across that it has code for
+POOLED = 4  # the pixels of a 2x2 pool, which a convolution can do as it stores
 CURVES = "plain", "capped", "logistic", "swish", "mish"
 
 
@@ -56,15 +62,18 @@ class Output(NamedTuple, Generic[M, N]):
 
 class Convolve(NamedTuple, Generic[M, N]):
     source: M
-    table: M  # for each output pixel and tap, the source's row
-    chosen: M  # one row: the output pixels to work out, up to the first that is negative
+    table: M  # for each output pixel, or each that is pooled into it, and tap: the source's row
+    chosen: M  # one row: the output pixels to work out
+    used: M  # one value: how many of them are in use
     weights: M  # a row for each block of filters: (taps, source columns, filters of the block)
     output: Output[M, N]
 
-    def check(self: "Convolve[Any, Any]", width: int) -> None:
-        (pixels, taps), depth = self.table.shape, self.source.shape[1]
+    def check(self: "Convolve[Any, Any]", width: int, pooled: int) -> None:
+        pixels, taps = len(self.table) // pooled, self.table.shape[1]
+        depth = self.source.shape[1]
         _require_table(self.table, len(self.source))
-        _require_table(self.chosen, pixels, least=-1)
+        _require_table(self.chosen, pixels)
+        _require_table(self.used, self.chosen.size + 1)
         require(len(self.chosen) == 1, "the chosen pixels are one row")
         self.output.check(pixels, width)
         blocks = self.output.map.shape[1] // width
@@ -86,6 +95,7 @@ class Choose(NamedTuple, Generic[M, N]):
     gates: M
     limits: M  # one row
     chosen: M
+    used: M
 
     def check(self: "Choose[Any, Any]", width: int) -> None:
         require(self.limits.shape == (1, self.gates.shape[1]), "each gate has its limit")
@@ -93,17 +103,27 @@ class Choose(NamedTuple, Generic[M, N]):
         require(self.chosen.shape == (1, len(self.gates)), "every row can be chosen")
 
 
+def span(size: int, stride: int) -> int:
+    """The inputs that a run of pixels reads from one row of the map."""
+    return (RUN - 1) * stride + size
+
+
 class Depthwise(NamedTuple, Generic[M, N]):
     source: M
-    table: M
+    runs: M  # the first pixel and the end of each run of neighbours
+    inputs: M  # for each run: (rows of the kernel, span) of the source's rows
     weights: M  # a row for each tap
     output: Output[M, N]
 
-    def check(self: "Depthwise[Any, Any]", width: int) -> None:
-        (pixels, taps), channels = self.table.shape, self.output.map.shape[1]
-        _require_table(self.table, len(self.source))
+    def check(self: "Depthwise[Any, Any]", width: int, size: int, stride: int) -> None:
+        (pixels, channels), (first, end) = self.output.map.shape, self.runs.T
+        rows = len(self.weights) // size
+        _require_table(self.inputs, len(self.source))
+        _require_table(self.runs, pixels + 1)
         self.output.check(pixels, width)
-        require(self.weights.shape == (taps, channels), "each tap has its weights")
+        require((first < end).all(), "no run is empty")
+        require(self.inputs.shape == (len(first), rows * span(size, stride)), "runs have inputs")
+        require(self.weights.shape == (rows * size, channels), "each tap has its weights")
         require(self.source.shape[1] == channels, "the channels agree")
 
 
@@ -203,7 +223,6 @@ class TransformTiles(NamedTuple, Generic[M, N]):
 
     source: M
     tiles: Tiles[M, N]
-    chunk: N  # channels that are worked on at a time
     transformed: M  # a row for each chunk and point: (tiles, channels of the chunk)
     halfway: M  # scratch: a row for each point
 
@@ -211,10 +230,25 @@ class TransformTiles(NamedTuple, Generic[M, N]):
         (count, points), channels = self.tiles.inputs.shape, self.source.shape[1]
         self.tiles.check(stride)
         _require_table(self.tiles.inputs, len(self.source))
-        require(channels % width == 0 and self.chunk % width == 0, "the channels are whole vectors")
-        shape = -(-channels // self.chunk) * points, count * self.chunk
+        require(channels % width == 0, "the channels are whole vectors")
+        shape = -(-channels // CHUNK) * points, count * CHUNK
         require(self.transformed.shape == shape, "each point of each tile has its place")
-        require(self.halfway.shape == (points, self.chunk), "the scratch holds a tile")
+        require(self.halfway.shape == (points, CHUNK), "the scratch holds a tile")
+
+
+class Step(NamedTuple, Generic[N]):
+    """Multiplies some tiles at one point by that point's kernels, which it may make on the way.
+
+    A slot holds a tap for each channel of a chunk and filter of a block. Slots 0 to 8 are the
+    weights themselves, and the next ones are scratch. `steps` explains how they are mixed.
+    """
+
+    point: N
+    first: N  # tile
+    tiles: N  # with none, it only mixes
+    source: N  # the slot that has the kernels, or the first of the three that they are mixed from
+    distance: N  # between those three, or 0 if nothing is mixed
+    target: N  # the slot that keeps the mix for later steps, or 0 if none needs it
 
 
 class MultiplyTiles(NamedTuple, Generic[M, N]):
@@ -222,13 +256,12 @@ class MultiplyTiles(NamedTuple, Generic[M, N]):
 
     transformed: M
     tiles: Tiles[M, N]
-    users: M  # for each point: the first tile that has it, and how many do
+    steps: M  # a row for each `Step`
+    factors: M  # one row: the factor that each step mixes by
     channels: N
-    chunk: N
     weights: M  # a row for each block of filters: (channels, 9 taps, filters of the block)
-    mixes: M  # for each point down, the factors of the kernel's three rows
     pace: N  # how far the prefetch of the next weights moves with each channel multiplied
-    kernels: M  # scratch: a row for each point across: (channels of the chunk, filters)
+    mixed: M  # scratch: one row, laid out like the weights of a chunk
     sums: M  # scratch: a row for each point: (tiles, filters)
     halfway: M  # scratch: a row for each point, and then for each output pixel: (filters)
     zeros: M  # one row, that the sums start from
@@ -238,20 +271,27 @@ class MultiplyTiles(NamedTuple, Generic[M, N]):
         tiles, (count, points) = self.tiles, self.tiles.inputs.shape
         tiles.check(stride)
         _require_table(tiles.outputs, len(self.output.map))
-        _require_table(self.users, count + 1)
+        _require_table(self.steps, 2**31)
+        step = Step(*self.steps.T)
+        last = step.source + 2 * step.distance
+        require(((step.source < TAPS) == (last < TAPS)).all(), "a step mixes slots of one kind")
+        require(last.max() < 2 * TAPS, "a step reads slots that exist")
+        require(((step.target == 0) | (step.target // TAPS == 1)).all(), "a step writes to scratch")
+        require(step.point.max() < points, "a step's point exists")
+        require((step.first + step.tiles).max() <= count, "a step's tiles exist")
+        require(self.channels % PAIR == 0, "the channels come in pairs")
+        require(self.factors.shape == (1, len(self.steps)), "each step has its factor")
         self.output.check(len(self.output.map), width)
-        require(self.users.shape == (points, 2) and self.users.sum(1).max() <= count, "users exist")
-        shape = -(-self.channels // self.chunk) * points, count * self.chunk
+        shape = -(-self.channels // CHUNK) * points, count * CHUNK
         require(self.transformed.shape == shape, "each point of each tile has its place")
         blocks = self.output.map.shape[1] // width
         require(self.weights.shape == (blocks, self.channels * 9 * width), "each tap has weights")
-        require(self.mixes.shape == (tiles.points_down, 3), "each point has its mix")
-        require(self.kernels.shape == (tiles.points_across, self.chunk * width), "kernels fit")
+        require(self.mixed.shape == (1, CHUNK * TAPS * width), "the mixed kernels fit")
         require(self.sums.shape == (points, count * width), "the sums fit")
         require(self.halfway.shape == (2 * points, width), "the scratch holds a tile")
         require(self.zeros.shape[1] >= MOST_ROWS * width, "there are enough zeros")
 
 
 def kernel_name(kind: type, *variant: int) -> str:
-    """A kernel is compiled for each width that it works in, and Winograd's for each stride too."""
+    """A kernel is compiled for each width that it works in, and some for each stride too."""
     return "_".join([kind.__name__, *map(str, variant)])

@@ -10,14 +10,14 @@ from ...cfg.graph import INPUT, Node
 from ...cfg.sections import AnchorHead, Convolutional, Shape
 from ..plan import Filters
 from . import calls, layers
-from .calls import Array, Output
+from .calls import POOLED, Array, Output
 from .layout import is_pointwise
 from .memory import Band, allocate
 from .packing import Blocks, pack
 from .planner import ByPixels, Planner, part_of
 from .processor import TILE_ROWS
 from .program import Call, Stage
-from .tables import Window
+from .tables import Runs, Window
 from .tiled import Tiled, winograd_pays
 
 Conv = Node[Convolutional]
@@ -27,6 +27,22 @@ SOURCE_FLOATS = 32_000  # a task reads its inputs again for each block, so they 
 
 def _is_depthwise(conv: Conv) -> bool:
     return 1 < conv.section.groups == conv.section.filters == conv.inputs[0].channels
+
+
+def _with_positive_scales(filters: Filters) -> Filters:
+    """The same convolution, in which the largest sum gives the largest output."""
+    signs = np.copysign(1, filters.scale)
+    return Filters(filters.kernel * signs[:, None, None, None], abs(filters.scale), filters.bias)
+
+
+def _windows(conv: Conv) -> list[Window]:
+    """Down and across."""
+    section = conv.section
+    dilation = section.dilation if section.size > 1 else 1
+    return [
+        Window(side, section.size, stride, section.margin * dilation, dilation)
+        for side, stride in zip(conv.shape[1:], section.strides, strict=True)
+    ]
 
 
 class Gate(NamedTuple):
@@ -44,17 +60,28 @@ class _Direct(NamedTuple):
     table: Array
     packed: list[Blocks]
     output: Output[Array, int]
+    pooled: int = 1  # rows of the table for each output pixel
 
-    def calls(self, pixels: slice, chosen: Array | None = None) -> Iterator[Call]:
-        every = self.planner.numbers[None, : pixels.stop - pixels.start]
-        source, table = self.source, self.table[pixels]
+    def through_pool(self, pool: Shape) -> "_Direct":
+        """With the four pixels of each of the pool's windows together."""
+        windows = self.table.reshape(pool.height, 2, pool.width, -1).swapaxes(1, 2)
+        return self._replace(table=windows.reshape(len(self.table), -1), pooled=POOLED)
+
+    def calls(self, pixels: slice, chosen: tuple[Array, Array] | None = None) -> Iterator[Call]:
+        """`chosen` is the list and the count that a `Choose` fills. Without it, all are chosen."""
+        numbers, size = self.planner.numbers[None], pixels.stop - pixels.start
+        every = numbers[:, :size]
+        source = self.source
+        table = self.table[pixels.start * self.pooled : pixels.stop * self.pooled]
         if isinstance(source, Band):
             source, table = source[pixels, :], every.T
-        rows = every if chosen is None else chosen
+        rows, count = chosen or (every, numbers[:, size : size + 1])
         for blocks in self.packed:
             output = part_of(self.output, pixels, blocks.filters)
-            call = calls.Convolve(source[:, blocks.channels], table, rows, blocks.weights, output)
-            yield Call(call, (blocks.width,))
+            call = calls.Convolve(
+                source[:, blocks.channels], table, rows, count, blocks.weights, output
+            )
+            yield Call(call, (blocks.width, self.pooled))
 
 
 class Convolutions:
@@ -64,6 +91,7 @@ class Convolutions:
         self.tiled = Tiled(planner)
         self.band_space = planner.program.new_space(per_thread=True)
         self.bands: dict[int, Band] = {}
+        self.runs: dict[object, Runs] = {}
         self.gates: dict[int, Gate] = {}
         shape = self.layout.shapes[INPUT]
         self.image = self.layout.map(INPUT)[:, : shape.channels].reshape(*shape[1:], -1)
@@ -72,12 +100,14 @@ class Convolutions:
         planner, section, layout = self.planner, conv.section, self.layout
         filters, shortcut = planner.plan.filters[conv.index], layout.fused.get(conv.index)
         residual = layout.map(shortcut.sources[1]) if shortcut else None
-        target = self._band(conv) if _is_depthwise(conv) else layout.map(conv.index)
+        if pool := layout.pooled.get(conv.index):
+            filters = _with_positive_scales(filters)
+        target = self._band(conv) if _is_depthwise(conv) else layout.map((pool or conv).index)
         output = planner.output(target, section.activation, filters.scale, filters.bias, residual)
         if _is_depthwise(conv):
             return self._depthwise(conv, filters, output)
         if conv.index not in self.packed:
-            winograd = winograd_pays(conv)
+            winograd = winograd_pays(conv) and not pool
             self.packed[conv.index] = pack(filters, planner.processor, section.groups, winograd)
 
         tiled = [blocks for blocks in self.packed[conv.index] if blocks.tiled]
@@ -86,11 +116,12 @@ class Convolutions:
         if not others:
             return stages
         direct = self._direct(conv, others, output)
-        work = sum(blocks.weights.size for blocks in others) // planner.processor.lanes
-        read = conv.inputs[0].channels * math.prod(section.strides)
-        whole = ByPixels(
-            len(direct.table), work, direct.calls, max(SOURCE_FLOATS // read, 4 * TILE_ROWS)
-        )
+        if pool:
+            direct = direct.through_pool(pool.shape)
+        weights = sum(blocks.weights.size for blocks in others)
+        work = direct.pooled * weights // planner.processor.lanes
+        read = direct.pooled * conv.inputs[0].channels * math.prod(section.strides)
+        whole = ByPixels(len(target), work, direct.calls, max(SOURCE_FLOATS // read, 4 * TILE_ROWS))
         if stages or not self._enough_pixels(conv):
             calls.require(conv.sources[0] not in self.bands, "a band is read in its own stage")
             return [*stages, self._by_filters(direct, whole)]
@@ -112,21 +143,13 @@ class Convolutions:
         self.bands[conv.index] = Band(self.band_space, whole.shape)
         return self.bands[conv.index]
 
-    def _table(self, conv: Conv) -> Array:
-        section = conv.section
-        dilation = section.dilation if section.size > 1 else 1
-        axes = zip(conv.shape[1:], section.strides, strict=True)
-        down, across = (
-            Window(side, section.size, stride, section.margin * dilation, dilation)
-            for side, stride in axes
-        )
-        return self.planner.table(conv.inputs[0], down, across)
-
     def _depthwise(self, conv: Conv, filters: Filters, output: Output[Array, int]) -> ByPixels:
-        source, table = self.layout.source(conv.sources[0]), self._table(conv)
-        weights = allocate(table.shape[1] * source.shape[1]).reshape(table.shape[1], -1)
+        source, (down, across) = self.layout.source(conv.sources[0]), _windows(conv)
+        if (key := (conv.inputs[0].size, down, across)) not in self.runs:
+            self.runs[key] = Runs(self.planner.table(conv.inputs[0], down, across), across)
+        weights = allocate(down.taps * across.taps * source.shape[1]).reshape(-1, source.shape[1])
         weights[:, : conv.shape.channels] = filters.kernel.reshape(conv.shape.channels, -1).T
-        return layers.depthwise(self.planner, source, table, weights, output)
+        return layers.depthwise(self.planner, source, self.runs[key], weights, output)
 
     def _direct(self, conv: Conv, packed: list[Blocks], output: Output[Array, int]) -> _Direct:
         section, source = conv.section, conv.sources[0]
@@ -134,7 +157,9 @@ class Convolutions:
         if few_channels and section.groups == section.dilation == 1:
             return self._over_padded_image(conv, packed, output)
         matrix = self.bands.get(source) or self.layout.source(source)
-        return _Direct(self.planner, matrix, self._table(conv), packed, output)
+        down, across = _windows(conv)
+        table = self.planner.table(conv.inputs[0], down, across)
+        return _Direct(self.planner, matrix, table, packed, output)
 
     def _over_padded_image(
         self, conv: Conv, packed: list[Blocks], output: Output[Array, int]
@@ -192,11 +217,10 @@ class Convolutions:
         )
 
         def of_pixels(pixels: slice) -> Iterator[Call]:
-            (chosen,) = planner.scratch.matrices((1, pixels.stop - pixels.start))
+            scratch = planner.scratch.matrices((1, pixels.stop - pixels.start), (1, 1))
+            chosen, count = (each.view(np.int32) for each in scratch)
             yield from gates.calls(pixels)
-            yield Call(
-                calls.Choose(objectness[pixels], limits, chosen.view(np.int32)), (processor.lanes,)
-            )
-            yield from direct.calls(pixels, chosen.view(np.int32))
+            yield Call(calls.Choose(objectness[pixels], limits, chosen, count), (processor.lanes,))
+            yield from direct.calls(pixels, (chosen, count))
 
         return whole._replace(calls=of_pixels)

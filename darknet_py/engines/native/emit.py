@@ -1,7 +1,7 @@
 """All the kernels as one LLVM module, with the loop in which threads claim their tasks."""
 
 from collections.abc import Callable, Iterator
-from itertools import count
+from itertools import count, product
 from typing import Any, get_origin
 
 from llvmlite import ir
@@ -30,9 +30,11 @@ def emit_module(processor: Processor) -> ir.Module:
 
 def _variants(processor: Processor) -> Iterator[tuple[type, Callable[..., None], tuple[int, ...]]]:
     for width in processor.widths:
-        yield calls.Convolve, kernels.convolve, (width,)
-        yield calls.Depthwise, kernels.depthwise, (width,)
+        yield calls.Convolve, kernels.convolve, (width, 1)
+        yield calls.Convolve, kernels.convolve, (width, calls.POOLED)
         yield calls.Pool, kernels.pool, (width,)
+    for width, slide in product(processor.depthwise_widths, calls.SLIDES):
+        yield calls.Depthwise, kernels.depthwise, (width, *slide)
     one_vector = (processor.lanes,)
     yield calls.Choose, kernels.choose, one_vector
     yield calls.Total, kernels.sum_pixels, one_vector

@@ -5,14 +5,14 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
 
 from numpy.polynomial import Chebyshev, Polynomial
 
 from . import calls
-from .calls import CURVES
+from .calls import CURVES, RUN
 from .language import Code, Int, Matrix, Vector
-from .processor import TILE_ROWS
+from .processor import tile_pixels
 
 # The coefficients of a polynomial that is within 2e-7 of 2^f, for |f| <= 1/2.
 POWERS_OF_TWO = Chebyshev.interpolate(lambda f: 2**f, 5, [-0.5, 0.5]).convert(kind=Polynomial).coef
@@ -20,7 +20,7 @@ POWERS_OF_TWO = Chebyshev.interpolate(lambda f: 2**f, 5, [-0.5, 0.5]).convert(ki
 Store = Callable[[Int, Vector], None]  # takes a pixel and its sums
 
 
-def convolve(code: Code, call: calls.Convolve[Matrix, Int], width: int) -> None:
+def convolve(code: Code, call: calls.Convolve[Matrix, Int], width: int, pooled: int) -> None:
     """A convolution of any size and stride, as a matrix product that reads through a table.
 
         for each block of filters:                  its weights stay in the cache for all pixels
@@ -28,63 +28,87 @@ def convolve(code: Code, call: calls.Convolve[Matrix, Int], width: int) -> None:
                 sums = 0                            6 x width, in registers
                 for each tap and channel:
                     sums += inputs (6 x 1) * weights (1 x width)
-                store the sums
+                store the sums, or the largest of each `pooled` of them
 
     Meanwhile the next block and the next pixels are fetched, a little with each step.
     """
-    count = code.variable(code.number(0))
-    for place in code.range(call.chosen.columns):
-        with code.when(call.chosen.at(0, place).load_index() >= 0):
-            count.value += 1
-    pace = code.number(width).divided_up(count.value.divided_up(TILE_ROWS) + 1) + 1
+    together = tile_pixels(code.lanes, width, pooled)
+    wide = width > code.lanes  # else loads limit the speed, and prefetches count as loads
+    count = call.used.start.load_index().at_most(call.chosen.columns)
+    pace = code.number(width).divided_up(count.divided_up(together) + 1) + 1
 
     for block in code.range(call.weights.rows):
         upcoming = code.variable(call.weights.at(block + 1))
-        for first in code.range(count.value, TILE_ROWS):
-            pixels = [call.chosen.at(0, place).load_index() for place in _tile(first, count.value)]
-            sums = [code.variable(code.constant(0, width)) for _ in pixels]
+        for first in code.range(count, together):
+            pixels = [call.chosen.at(0, n).load_index() for n in _tile(first, count, together)]
+            rows = [pixel * pooled + part for pixel in pixels for part in range(pooled)]
+            sums = [code.variable(code.constant(0, width)) for _ in rows]
             for tap in code.range(call.table.columns):
-                inputs = [call.source.at(call.table.at(p, tap).load_index()) for p in pixels]
+                inputs = [call.source.at(call.table.at(row, tap).load_index()) for row in rows]
                 weights = call.weights.at(block, tap * call.source.columns * width)
                 next_pixels = inputs[-1] + call.source.pitch
-                for channel in code.range(call.source.columns):
-                    (next_pixels + channel * TILE_ROWS).prefetch(level=1)
-                    weight = (weights + channel * width).load(width)
-                    for total, row in zip(sums, inputs, strict=True):
-                        total.value += (row + channel).broadcast(width) * weight
+                for channels in code.runs(call.source.columns, 1 if wide else 4):
+                    for channel in channels:
+                        weight = (weights + channel * width).load(width)
+                        for total, start in zip(sums, inputs, strict=True):
+                            total.value += (start + channel).broadcast(width) * weight
+                    if wide and pooled == 1:
+                        (next_pixels + channels[0] * together).prefetch(level=1)
                     upcoming.value.prefetch(level=2)
-                    upcoming.value += pace
+                    upcoming.value += pace * len(channels)
+            values = [total.value for total in sums]
+            largest = [
+                reduce(Vector.at_least, values[n : n + pooled]) for n in range(0, len(rows), pooled)
+            ]
             for store in storing(code, call.output, block * width, width):
-                for pixel, total in zip(pixels, sums, strict=True):
-                    store(pixel, total.value)
+                for pixel, value in zip(pixels, largest, strict=True):
+                    store(pixel, value)
 
 
 def choose(code: Code, call: calls.Choose[Matrix, Int], width: int) -> None:
     count = code.variable(code.number(0))
     for row in code.range(call.gates.rows):
-        call.chosen.at(0, row).store_index(code.number(-1))
+        call.chosen.at(0, count.value).store_index(row)
         passed = code.variable(code.number(0))
         for column in code.range(call.gates.columns, width):
             limits = call.limits.at(0, column).load(width)
             with code.when(call.gates.at(row, column).load(width).any_reaches(limits)):
-                call.chosen.at(0, count.value).store_index(row)
                 passed.value = code.number(1)
         count.value += passed.value
+    call.used.start.store_index(count.value)
 
 
-def depthwise(code: Code, call: calls.Depthwise[Matrix, Int], width: int) -> None:
-    """As `convolve`, but each channel has inputs of its own, so they are loaded as vectors."""
-    for first in code.range(call.table.rows, TILE_ROWS):
-        pixels = _tile(first, call.table.rows)
-        for channel in code.range(call.source.columns, width):
-            sums = [code.variable(code.constant(0, width)) for _ in pixels]
-            for tap in code.range(call.table.columns):
-                weight = call.weights.at(tap, channel).load(width)
-                for total, pixel in zip(sums, pixels, strict=True):
-                    row = call.source.at(call.table.at(pixel, tap).load_index())
-                    total.value += (row + channel).load(width) * weight
+def depthwise(
+    code: Code, call: calls.Depthwise[Matrix, Int], width: int, size: int, stride: int
+) -> None:
+    """Each channel has inputs of its own, so that loading them would take most of the time.
+
+    But neighbours in a row of the map share theirs, and a run of them loads each only once:
+
+        for each block of channels, and run of pixels:
+            for each row of the kernel:
+                for each input under that row:
+                    add it, times a weight, to the sums of up to `size` pixels
+            store the sums
+    """
+    span = calls.span(size, stride)
+    for channel in code.range(call.source.columns, width):
+        for run in code.range(call.runs.rows):
+            first, end = (call.runs.at(run, column).load_index() for column in (0, 1))
+            sums = [code.variable(code.constant(0, width)) for _ in range(RUN)]
+            for row in code.range(call.weights.rows.divided_up(size)):
+                weights = [
+                    call.weights.at(row * size + x, channel).load(width) for x in range(size)
+                ]
+                for place in range(span):
+                    pixel = call.inputs.at(run, row * span + place).load_index()
+                    value = call.source.at(pixel, channel).load(width)
+                    for number, total in enumerate(sums):
+                        if 0 <= (tap := place - number * stride) < size:
+                            total.value += value * weights[tap]
             for store in storing(code, call.output, channel, width):
-                for pixel, total in zip(pixels, sums, strict=True):
+                # Backwards, so that a short run's last pixel overwrites the sums past its end.
+                for pixel, total in zip(_tile(first, end, RUN)[::-1], sums[::-1], strict=True):
                     store(pixel, total.value)
 
 
@@ -142,9 +166,9 @@ def shuffle(code: Code, call: calls.Shuffle[Matrix, Int], width: int) -> None:
             call.target.at(pixel, channel).store(call.source.at(row, column).load(1))
 
 
-def _tile(first: Int, count: Int) -> list[Int]:
-    """Six numbers from `first` on. Past the end the last one repeats, and is worked out again."""
-    return [(first + row).at_most(count - 1) for row in range(TILE_ROWS)]
+def _tile(first: Int, end: Int, count: int) -> list[Int]:
+    """`count` numbers from `first` on. Past the end, the last one repeats."""
+    return [(first + row).at_most(end - 1) for row in range(count)]
 
 
 def storing(

@@ -221,7 +221,7 @@ class Code:
         def has_left(count: int) -> Value:
             return stop - counter.value >= count
 
-        for count in (length, 1):
+        for count in sorted({length, 1}, reverse=True):
             for _ in self.repeat(partial(has_left, count)):
                 yield [counter.value + offset for offset in range(count)]
                 counter.value += count

@@ -14,7 +14,7 @@ from .calls import PADDING, Array, Output
 from .memory import allocate
 from .planner import ByPixels, Planner, part_of, split
 from .program import Call, Stage
-from .tables import Window, table_of
+from .tables import Runs, Window, table_of
 
 
 def work_of(planner: Planner, node: Node[Any]) -> ByPixels | list[Stage]:
@@ -36,17 +36,19 @@ def work_of(planner: Planner, node: Node[Any]) -> ByPixels | list[Stage]:
 
 
 def depthwise(
-    planner: Planner, source: Array, table: Array, weights: Array, output: Output[Array, int]
+    planner: Planner, source: Array, runs: Runs, weights: Array, output: Output[Array, int]
 ) -> ByPixels:
-    def of_pixels(pixels: slice) -> Iterator[Call]:
-        for channels, width in planner.processor.segments(source.shape[1]):
-            own = part_of(output, pixels, channels)
-            yield Call(
-                calls.Depthwise(source[:, channels], table[pixels], weights[:, channels], own),
-                (width,),
-            )
+    processor = planner.processor
 
-    return ByPixels(len(table), weights.size, of_pixels)
+    def of_pixels(pixels: slice) -> Iterator[Call]:
+        for channels, width in processor.segments(source.shape[1], processor.depthwise_widths[0]):
+            own = part_of(output, pixels, channels)
+            call = calls.Depthwise(
+                source[:, channels], *runs.part(pixels), weights[:, channels], own
+            )
+            yield Call(call, (width, runs.size, runs.stride))
+
+    return ByPixels(len(runs.table), weights.size, of_pixels)
 
 
 def _pooling(planner: Planner, table: Array, *pairs: tuple[Array, Array]) -> ByPixels:
@@ -95,7 +97,8 @@ def _upsample(planner: Planner, node: Node[sections.Upsample]) -> ByPixels:
     if stride > 0 and scale == 1:
         return _pooling(planner, table, (source, target))
     weights = np.full((table.shape[1], source.shape[1]), scale, np.float32)
-    return depthwise(planner, source, table, weights, planner.output(target))
+    runs = Runs(table, Window(node.shape.width))
+    return depthwise(planner, source, runs, weights, planner.output(target))
 
 
 def _avgpool(planner: Planner, node: Node[sections.Avgpool]) -> Stage:

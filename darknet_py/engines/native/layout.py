@@ -6,13 +6,13 @@ share memory, which keeps the arena small enough for the processor's last cache.
 """
 
 from collections import defaultdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...cfg.graph import INPUT, Graph, Node
-from ...cfg.sections import Convolutional, Layer, Route, Shortcut
-from ..native_support import PASSING
+from ...cfg.sections import Convolutional, Layer, Maxpool, Route, Shortcut
+from ..native_support import PASSING, SLOPES
 from .calls import Array
 from .memory import Space, spaced, whole_lines
 from .processor import Processor
@@ -57,7 +57,8 @@ class Layout:
         self.inside: dict[int, Place] = {}  # the maps that lie in another's matrix
         self.copies: dict[int, list[Part]] = {}
         self.fused: dict[int, Node[Shortcut]] = {}  # from a convolution to the shortcut it does too
-        self.fused_shortcuts: set[int] = set()
+        self.pooled: dict[int, Node[Maxpool]] = {}  # and to the pool
+        self.absorbed: set[int] = set()  # those shortcuts and pools
         for node in self.nodes:
             if isinstance(node.section, Route):
                 self._place_route(node.with_section(node.section))
@@ -65,6 +66,10 @@ class Layout:
                 self.inside[node.index] = Place(node.sources[0], 0)
             elif isinstance(node.section, Shortcut):
                 self._fuse(graph, node.with_section(node.section))
+            elif isinstance(node.section, Maxpool) and self._can_absorb(graph, node):
+                self.pooled[node.sources[0]] = node.with_section(node.section)
+                self.absorbed.add(node.index)
+                self.inside[node.sources[0]] = Place(node.index, 0)
         self.lives = self._find_lives()
         self.starts = self._share_memory()
         self.arena = space.first(
@@ -98,7 +103,7 @@ class Layout:
         """Whether the layer's map is there without any work."""
         if isinstance(node.section, Route):
             return not self.copies.get(node.index)
-        return isinstance(node.section, PASSING) or node.index in self.fused_shortcuts
+        return isinstance(node.section, PASSING) or node.index in self.absorbed
 
     def _memory(self, owner: int) -> Array:
         return self.arena[self.starts[owner] :][: self._size(owner)]
@@ -156,8 +161,24 @@ class Layout:
         )
         if unshared and isinstance(graph.nodes[conv].section, Convolutional):
             self.fused[conv] = shortcut
-            self.fused_shortcuts.add(shortcut.index)
+            self.absorbed.add(shortcut.index)
             self.inside[shortcut.index] = Place(conv, 0)
+
+    def _can_absorb(self, graph: Graph, pool: Node[Any]) -> bool:
+        """A narrow convolution can keep the largest of each 2x2 sums, if its curve never falls.
+
+        Its own map, the largest in a tiny network, is then never written.
+        """
+        if pool.sources[0] == INPUT or self.readers[pool.sources[0]] != [pool.index]:
+            return False
+        conv, section = graph.nodes[pool.sources[0]], pool.section
+        tiles = (section.window, section.strides, section.margins[0]) == (2, (2, 2), 0)
+        halves = conv.shape.size == (2 * pool.shape.width, 2 * pool.shape.height)
+        if not (tiles and halves and isinstance(conv.section, Convolutional)):
+            return False
+        narrow = min(conv.inputs[0].channels, conv.shape.channels // 2) < 16  # else Winograd's pays
+        rising = conv.section.activation in SLOPES
+        return narrow and rising and conv.section.size > 1 and conv.section.groups == 1
 
     def _pitch(self, owner: int) -> int:
         channels = self.shapes[owner].channels

@@ -21,6 +21,13 @@ def winograd_rows(lanes: int) -> int:
     return MOST_ROWS if lanes == 16 else TILE_ROWS
 
 
+def tile_pixels(lanes: int, width: int, pooled: int) -> int:
+    """The output pixels that are worked out together, if each is the largest of `pooled` sums."""
+    if pooled == 1:
+        return TILE_ROWS
+    return 2 if width == lanes or (width, lanes) == (32, 16) else 1
+
+
 class Processor(NamedTuple):
     triple: str
     name: str
@@ -37,6 +44,11 @@ class Processor(NamedTuple):
     def winograd_width(self) -> int:
         """Narrow enough for a task's sums to stay in the second cache, and a whole cache line."""
         return min(max(2 * self.lanes, 16), self.widths[0])
+
+    @property
+    def depthwise_widths(self) -> list[int]:
+        """A row of weights takes registers too."""
+        return self.widths[1:]
 
     def segments(self, channels: int, widest: float = math.inf) -> Iterator[tuple[slice, int]]:
         """Runs of channels, each with the widest block that fills it."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...cfg.sections import Shape
 from . import toom_cook
-from .calls import PADDING, Array, Tiles
+from .calls import PADDING, RUN, SLIDES, Array, Tiles, span
 
 
 class Window(NamedTuple):
@@ -38,6 +38,33 @@ def table_of(source: Shape, down: Array, across: Array, clamp: bool = False) -> 
     starts = np.tile(np.repeat(starts, across.shape[1], 1), (1, len(across)))
     table = starts + np.tile(columns, (1, down.shape[1])).ravel()
     return np.maximum(table, PADDING, out=table).reshape(len(down) * len(across), -1)
+
+
+class Runs:
+    """Cuts pixels of a map into runs of neighbours, for the depthwise kernel."""
+
+    def __init__(self, table: Array, across: Window) -> None:
+        self.table, self.row_length = table, across.outputs
+        slides = (across.taps, across.stride) in SLIDES and across.dilation == 1
+        # Else nothing is shared, and each tap counts as a row of the kernel.
+        self.size, self.stride = (across.taps, across.stride) if slides else (1, 1)
+        self._parts: dict[tuple[int, int], tuple[Array, Array]] = {}
+
+    def part(self, pixels: slice) -> tuple[Array, Array]:
+        """The `runs` and the `inputs` of a call that works out these pixels."""
+        if (key := (pixels.start, pixels.stop)) not in self._parts:
+            numbers = np.arange(pixels.start, pixels.stop, dtype=np.int32)
+            in_row = np.minimum(numbers % self.row_length, numbers - pixels.start)
+            firsts = numbers[in_row % RUN == 0]
+            runs = np.stack([firsts, np.append(firsts[1:], pixels.stop)], 1).astype(np.int32)
+            # Each input is looked up as a tap of the last pixel that reads it.
+            places = np.arange(span(self.size, self.stride))
+            readers = np.minimum(places // self.stride, np.diff(runs) - 1)
+            taps = np.minimum(places - readers * self.stride, self.size - 1)
+            rows = np.arange(0, self.table.shape[1], self.size)[:, None]
+            inputs = self.table[(firsts[:, None] + readers)[:, None], rows + taps[:, None]]
+            self._parts[key] = runs - pixels.start, inputs.reshape(len(runs), -1)
+        return self._parts[key]
 
 
 class Tiling:

@@ -3,28 +3,27 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from ...cfg.graph import Node
 from ...cfg.sections import Convolutional
-from . import calls, toom_cook
-from .calls import Array, Output, Tiles
+from . import calls
+from .calls import CHUNK, PAIR, TAPS, Array, Output, Tiles
 from .packing import Blocks
 from .planner import Planner, part_of, split
 from .processor import winograd_rows
 from .program import Call, Stage
+from .steps import steps_of
 from .tables import Tiling
 
 # A task transforms every kernel, which many tiles repay. More than this would overflow its cache.
 TASK_TILES = 50
-CHUNK_KERNELS = 1024  # channels times filters. A row of points of them fits the first cache
 TASK_MULTIPLIES = 20_000_000  # under a millisecond, so that a late thread holds up little
 
 
 def winograd_pays(conv: Node[Convolutional]) -> bool:
     """With few channels or pixels, the transforms cost more than they save."""
     section = conv.section
-    if (section.size, section.dilation, section.groups) != (3, 1, 1):
+    plain = (section.size, section.dilation, section.groups) == (3, 1, 1)
+    if not plain or conv.inputs[0].channels % PAIR:
         return False
     least_channels, least_pixels = {(1, 1): (16, 36), (2, 2): (32, 144)}.get(
         section.strides, (math.inf, 0)
@@ -48,8 +47,7 @@ class Tiled:
         if (key := (conv.inputs[0].size, stride, margin)) not in self.tilings:
             self.tilings[key] = Tiling(conv.inputs[0], conv.shape, stride, margin)
         tiling, source = self.tilings[key], planner.layout.source(conv.sources[0])
-        chunk = min(CHUNK_KERNELS // packed.width, source.shape[1])
-        steps = _Steps(planner, tiling, source, conv.inputs[0].channels, chunk, output)
+        steps = _Steps(planner, tiling, source, conv.inputs[0].channels, output)
 
         by_tiles = math.ceil(len(tiling) / TASK_TILES)
         by_filters = min(max(planner.threads // by_tiles, 1), len(packed.weights))
@@ -76,37 +74,35 @@ class _Steps(NamedTuple):
     tiling: Tiling
     source: Array
     channels: int
-    chunk: int
     output: Output[Array, int]
 
     def transformed_shape(self, tiles: Tiles[Array, int]) -> tuple[int, int]:
         count, points = tiles.inputs.shape
-        return math.ceil(self.channels / self.chunk) * points, count * self.chunk
+        return math.ceil(self.channels / CHUNK) * points, count * CHUNK
 
     def transform(self, tiles: Tiles[Array, int], transformed: Array) -> Call:
-        (halfway,) = self.planner.scratch.matrices((tiles.inputs.shape[1], self.chunk))
-        call = calls.TransformTiles(self.source, tiles, self.chunk, transformed, halfway)
+        (halfway,) = self.planner.scratch.matrices((tiles.inputs.shape[1], CHUNK))
+        call = calls.TransformTiles(self.source, tiles, transformed, halfway)
         return Call(call, (self.planner.processor.lanes, self.tiling.stride))
 
     def multiply(
         self, tiles: Tiles[Array, int], users: Array, transformed: Array, blocks: Blocks
     ) -> Call:
         (count, points), width, stride = tiles.inputs.shape, blocks.width, self.tiling.stride
-        kernels, sums, halfway = self.planner.scratch.matrices(
-            (tiles.points_across, self.chunk * width), (points, count * width), (2 * points, width)
+        mixed, sums, halfway = self.planner.scratch.matrices(
+            (1, CHUNK * TAPS * width), (points, count * width), (2 * points, width)
         )
         most = winograd_rows(self.planner.processor.lanes)
-        groups = int(np.ceil(users[:, 1] / most).sum())  # each steps once through a chunk
+        steps = steps_of(tuple(map(tuple, users.tolist())), tiles.down, tiles.across, stride, most)
         call = calls.MultiplyTiles(
             transformed=transformed,
             tiles=tiles,
-            users=users,
+            steps=steps.table,
+            factors=steps.factors,
             channels=self.channels,
-            chunk=self.chunk,
             weights=blocks.weights,
-            mixes=toom_cook.transforms(tiles.down, stride).mix.astype(np.float32),
-            pace=math.ceil(9 * width / groups),
-            kernels=kernels,
+            pace=math.ceil(9 * width / len(steps.table)),
+            mixed=mixed,
             sums=sums,
             halfway=halfway,
             zeros=self.planner.zeros,

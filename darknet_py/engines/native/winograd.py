@@ -7,7 +7,7 @@ across, a tile's convolution is one multiply at each of its 8x8 points, where th
     sums[point] (tiles x filters) = transformed[point] (tiles x channels) @ kernels[point]
 
 Transformed kernels would take seven times the memory, and reading them would take longer than
-making them. So they are made as they are needed, a few at a time, and never leave the cache.
+making them. So each is made in registers, as it is multiplied: `steps` has the order.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,13 +16,15 @@ from itertools import combinations
 import numpy as np
 
 from . import calls, toom_cook
+from .calls import CHUNK, PAIR, TAPS
 from .kernels import storing
 from .language import Code, Int, Matrix, Pointer, Variable, Vector
 from .memory import LINE
 from .processor import winograd_rows
 from .toom_cook import Transforms
 
-UNROLLED = 4  # channels in one turn of the innermost loop
+# What a step does about its kernels.
+READ, MIX, MIX_AND_KEEP = range(3)
 
 Multiplying = calls.MultiplyTiles[Matrix, Int]
 
@@ -34,9 +36,9 @@ def transform_tiles(
     tiles, row_length = call.tiles, call.tiles.points_across
     for tile in code.range(tiles.sizes.rows):
         down, across = (tiles.sizes.at(tile, axis).load_index() for axis in (0, 1))
-        for chunk in code.range(call.source.columns.divided_up(call.chunk)):
-            first = chunk * call.chunk
-            depth = (call.source.columns - first).at_most(call.chunk)
+        for chunk in code.range(call.source.columns.divided_up(CHUNK)):
+            first = chunk * CHUNK
+            depth = (call.source.columns - first).at_most(CHUNK)
 
             for matrices in _by_size(code, across, stride):
                 count = len(matrices.into)
@@ -51,7 +53,7 @@ def transform_tiles(
                     points = [row_length * y + x for y in range(len(matrices.into))]
                     inputs = [call.halfway.at(point) for point in points]
                     rows = [chunk * tiles.inputs.columns + point for point in points]
-                    targets = [call.transformed.at(row, tile * call.chunk) for row in rows]
+                    targets = [call.transformed.at(row, tile * CHUNK) for row in rows]
                     _transform(code, matrices.into, inputs, targets, depth, width)
 
 
@@ -60,78 +62,80 @@ def multiply_tiles(code: Code, call: Multiplying, width: int, stride: int) -> No
 
     for each block of filters:
         for each chunk of channels:
-            for each row of points:
-                transform the kernels for that row          small enough for the first cache
-                for each point of the row:
-                    sums[point] += transformed[point] @ kernels[point]
+            for each step: a point, and as many of its tiles as the registers hold
+                sums[point] += transformed[point] @ kernels[point]
         for each tile:
             transform its sums back, and store them
     """
-    tiles = call.tiles
     for block in code.range(call.weights.rows):
-        for chunk in code.range(call.channels.divided_up(call.chunk)):
-            depth = (call.channels - chunk * call.chunk).at_most(call.chunk)
-            weights = call.weights.at(block, chunk * call.chunk * 9 * width)
-            upcoming = code.variable(weights + depth * 9 * width)
-            for y in code.range(tiles.points_down):
-                _transform_kernels(code, call, weights, y, depth, width, stride)
-                for x in code.range(tiles.points_across):
-                    _multiply_point(code, call, chunk, y, x, depth, upcoming, width)
-        for tile in code.range(tiles.sizes.rows):
+        for chunk in code.range(call.channels.divided_up(CHUNK)):
+            depth = (call.channels - chunk * CHUNK).at_most(CHUNK)
+            weights = call.weights.at(block, chunk * CHUNK * TAPS * width)
+            upcoming = code.variable(weights + depth * TAPS * width)
+            for number in code.range(call.steps.rows):
+                _multiply(code, call, number, chunk, weights, depth, upcoming, width, stride)
+        for tile in code.range(call.tiles.sizes.rows):
             _transform_back(code, call, tile, block * width, width, stride)
 
 
-def _transform_kernels(
-    code: Code, call: Multiplying, weights: Pointer, y: Int, depth: Int, width: int, stride: int
-) -> None:
-    """Mix each kernel's three rows into one for the points of row `y`, then transform that."""
-    mix = [call.mixes.at(y, row).broadcast(width) for row in range(3)]
-    for matrices in _by_size(code, call.tiles.across, stride):
-        for channel in code.range(depth):
-            taps = [(weights + (channel * 9 + tap) * width).load(width) for tap in range(9)]
-            row = [taps[x] * mix[0] + taps[3 + x] * mix[1] + taps[6 + x] * mix[2] for x in range(3)]
-            for x, value in enumerate(_times(matrices.mix, row)):
-                call.kernels.at(x, channel * width).store(value)
-
-
-def _multiply_point(
+def _multiply(
     code: Code,
     call: Multiplying,
+    number: Int,
     chunk: Int,
-    y: Int,
-    x: Int,
+    weights: Pointer,
     depth: Int,
     upcoming: Variable[Pointer],
     width: int,
+    stride: int,
 ) -> None:
-    """The matrix product at one point, in near equal groups of tiles."""
+    """One step, for one chunk. The next step's inputs and the next chunk's weights are fetched."""
+
+    def step_at(row: Int) -> calls.Step[Int]:
+        return calls.Step(*(call.steps.at(row, n).load_index() for n in range(6)))
+
+    def inputs_of(step: calls.Step[Int]) -> Pointer:
+        return call.transformed.at(chunk * call.sums.rows + step.point, step.first * CHUNK)
+
+    def slot(number: Int) -> Pointer:
+        mixed = call.mixed.start + (number - TAPS) * width
+        return (weights + number * width).where(number < TAPS, mixed)
+
+    step = step_at(number)
+    following = step_at((number + 1).at_most(call.steps.rows - 1))
+    inputs, next_inputs = inputs_of(step), inputs_of(following)
+    source, target = slot(step.source), slot(step.target)
+    sums = call.sums.at(step.point, step.first * width)
+    earlier = sums.where(chunk >= 1, call.zeros.start)
+    p = call.factors.at(0, number).broadcast(width)
     most = winograd_rows(code.lanes)
-    point = y * call.tiles.points_across + x
-    first, count = (call.users.at(point, column).load_index() for column in (0, 1))
-    transformed_row, kernels = chunk * call.users.rows + point, call.kernels.at(x)
-    tile, end = code.variable(first), first + count
-    for _ in code.repeat(lambda: tile.value < end):
-        left = end - tile.value
-        group = left.divided_up(left.divided_up(most))
-        inputs = call.transformed.at(transformed_row, tile.value * call.chunk)
-        targets = call.sums.at(point, tile.value * width)
-        earlier = targets.where(chunk >= 1, call.zeros.start)
-        for rows in code.cases(group, range(1, most + 1)):
-            sums = [code.variable((earlier + row * width).load(width)) for row in range(rows)]
-            starts = [inputs + call.chunk * row for row in range(rows)]
-            next_group = inputs + call.chunk * rows
-            for channels in code.runs(depth, UNROLLED):
-                for channel in channels:
-                    kernel = (kernels + channel * width).load(width)
-                    for start, total in zip(starts, sums, strict=True):
-                        total.value += (start + channel).broadcast(width) * kernel
-                for offset in range(0, rows * len(channels), LINE):
-                    (next_group + channels[0] * rows + offset).prefetch(level=1)
+
+    def kernel_of(channel: Int, way: int) -> Vector:
+        place = channel * TAPS * width
+        if way == READ:
+            return (source + place).load(width)
+        first, second, third = (
+            (source + place + step.distance * n * width).load(width) for n in range(3)
+        )
+        kernel = (third * p + second) * p + first if stride == 1 else third * p + first
+        if way == MIX_AND_KEEP:
+            (target + place).store(kernel)
+        return kernel
+
+    ways = READ, MIX, MIX_AND_KEEP
+    for way in code.cases(step.distance.at_most(1) + step.target.at_most(1), ways):
+        for rows in code.cases(step.tiles, range(0 if way == MIX_AND_KEEP else 1, most + 1)):
+            totals = [code.variable((earlier + row * width).load(width)) for row in range(rows)]
+            for first in code.range(depth, PAIR):
+                for channel in (first + offset for offset in range(PAIR)):
+                    kernel = kernel_of(channel, way)
+                    for row, total in enumerate(totals):
+                        total.value += (inputs + row * CHUNK + channel).broadcast(width) * kernel
+                (next_inputs + first * (LINE // PAIR)).prefetch(level=1)
                 upcoming.value.prefetch(level=2)
-                upcoming.value += call.pace * len(channels)
-            for row, total in enumerate(sums):
-                (targets + row * width).store(total.value)
-        tile.value += group
+                upcoming.value += call.pace * PAIR
+            for row, total in enumerate(totals):
+                (sums + row * width).store(total.value)
 
 
 def _transform_back(
@@ -140,7 +144,7 @@ def _transform_back(
     """A tile's columns go into the first half of `halfway`, and their rows into the second."""
     tiles, row_length = call.tiles, call.tiles.points_across
     down, across = (tiles.sizes.at(tile, axis).load_index() for axis in (0, 1))
-    second_half = call.users.rows
+    second_half = call.sums.rows
     for place in code.range(tiles.outputs.columns):  # they arrive during the transforms
         pixel = tiles.outputs.at(tile, place).load_index()
         for offset in range(0, width, LINE):
