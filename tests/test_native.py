@@ -81,15 +81,13 @@ def test_each_layer_gives_darknets_output(path):
 
 @pytest.mark.parametrize(
     ("size", "stride"),
-    [(n, s) for s, most in toom_cook.LARGEST.items() for n in range(1, most + 1)],
+    [(n, s) for s in toom_cook.STRIDES for n in range(1, toom_cook.LARGEST + 1)],
 )
 def test_toom_cook_gives_the_correlation_and_sizes_share_their_points(size, stride):
     into, mix, back = toom_cook.transforms(size, stride)
     x, taps = np.random.default_rng(0).random(len(into)), np.array([0.3, -1, 2])
     assert_close(back @ (mix @ taps * (into @ x)), np.correlate(x, taps)[::stride], 1e-9)
-    assert np.array_equal(
-        mix, toom_cook.transforms(toom_cook.LARGEST[stride], stride).mix[: len(mix)]
-    )
+    assert np.array_equal(mix, toom_cook.transforms(toom_cook.LARGEST, stride).mix[: len(mix)])
 
 
 @st.composite
@@ -239,7 +237,7 @@ def assert_gives_torchs_result(words, target, kernel):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("activation", ["leaky", "relu6"])
 def test_a_narrow_convolution_pools_as_it_stores(target, activation):
-    for width, channels, filters in (2, 3, 80), (6, 8, 8), (34, 1, 35), (50, 40, 20):
+    for width, channels, filters in (2, 3, 80), (6, 8, 8), (34, 1, 35), (50, 41, 20):
         words = f"[net] width={width} height=14 channels={channels} [conv] filters={filters} size=3 pad=1 batch_normalize=1 activation={activation} [maxpool] size=2 stride=2"
         _, block = next(target.segments(filters))
         assert_gives_torchs_result(words, target, f"Convolve_{block}_4")

@@ -210,9 +210,9 @@ class Tiles(NamedTuple, Generic[M, N]):
     def check(self: "Tiles[Any, Any]", stride: int) -> None:
         count, largest = len(self.sizes), (self.down, self.across)
         points = tuple(toom_cook.points(size, stride) for size in largest)
-        _require_table(self.sizes, toom_cook.LARGEST[stride] + 1, least=1)
+        _require_table(self.sizes, toom_cook.LARGEST + 1, least=1)
         require(self.sizes.shape[1] == 2 and (self.sizes <= largest).all(), "no tile is too large")
-        require(max(largest) <= toom_cook.LARGEST[stride], "there is code for the largest tile")
+        require(max(largest) <= toom_cook.LARGEST, "there is code for the largest tile")
         require(points == (self.points_down, self.points_across), "the points follow the size")
         require(self.inputs.shape == (count, points[0] * points[1]), "each point has an input")
         require(self.outputs.shape == (count, self.down * self.across), "each tile has outputs")

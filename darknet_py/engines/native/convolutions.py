@@ -11,18 +11,18 @@ from ...cfg.sections import AnchorHead, Convolutional, Shape
 from ..plan import Filters
 from . import calls, layers
 from .calls import POOLED, Array, Output
-from .layout import is_pointwise
+from .layout import is_pointwise, winograd_pays
 from .memory import Band, allocate
 from .packing import Blocks, pack
 from .planner import ByPixels, Planner, part_of
 from .processor import TILE_ROWS
 from .program import Call, Stage
 from .tables import Runs, Window
-from .tiled import Tiled, winograd_pays
+from .tiled import Tiled
 
 Conv = Node[Convolutional]
 
-SOURCE_FLOATS = 32_000  # a task reads its inputs again for each block, so they must fit a cache
+SOURCE_FLOATS = 64_000  # a task reads its inputs again for each block, so they must fit a cache
 
 
 def _is_depthwise(conv: Conv) -> bool:

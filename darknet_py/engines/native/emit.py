@@ -41,7 +41,7 @@ def _variants(processor: Processor) -> Iterator[tuple[type, Callable[..., None],
     yield calls.Add, kernels.add, one_vector
     yield calls.Multiply, kernels.multiply, one_vector
     yield calls.Shuffle, kernels.shuffle, one_vector
-    for stride in toom_cook.LARGEST:
+    for stride in toom_cook.STRIDES:
         yield calls.TransformTiles, winograd.transform_tiles, (processor.lanes, stride)
         yield calls.MultiplyTiles, winograd.multiply_tiles, (processor.winograd_width, stride)
 

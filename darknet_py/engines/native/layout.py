@@ -5,7 +5,9 @@ matrix, and a route that takes a part of a map is a view of it. Matrices whose l
 share memory, which keeps the arena small enough for the processor's last cache.
 """
 
+import math
 from collections import defaultdict
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +15,11 @@ import numpy as np
 from ...cfg.graph import INPUT, Graph, Node
 from ...cfg.sections import Convolutional, Layer, Maxpool, Route, Shortcut
 from ..native_support import PASSING, SLOPES
-from .calls import Array
+from .calls import PAIR, Array
 from .memory import Space, spaced, whole_lines
 from .processor import Processor
+
+WINOGRAD_FROM = {(1, 1): (16, 36), (2, 2): (32, 144)}  # by strides: the least channels and pixels
 
 
 class Place(NamedTuple):
@@ -33,10 +37,20 @@ class Part(NamedTuple):
 
 
 def is_pointwise(node: Node[Layer]) -> bool:
-    """Whether each pixel needs only the same pixel, so that it may share the last layer's stage."""
+    """Whether each pixel needs only the same pixel."""
     section = node.section
     single = isinstance(section, Convolutional) and (section.size, section.margin) == (1, 0)
     return single and node.shape.size == node.inputs[0].size
+
+
+def winograd_pays(node: Node[Layer]) -> bool:
+    """With few channels or pixels, the transforms cost more than they save."""
+    section, channels = node.section, node.inputs[0].channels
+    if not isinstance(section, Convolutional) or section.strides not in WINOGRAD_FROM:
+        return False
+    least_channels, least_pixels = WINOGRAD_FROM[section.strides]
+    plain = (section.size, section.dilation, section.groups) == (3, 1, 1) and channels % PAIR == 0
+    return plain and channels >= least_channels and math.prod(node.shape.size) >= least_pixels
 
 
 class Layout:
@@ -70,6 +84,13 @@ class Layout:
                 self.pooled[node.sources[0]] = node.with_section(node.section)
                 self.absorbed.add(node.index)
                 self.inside[node.sources[0]] = Place(node.index, 0)
+        working = [node for node in self.nodes if not self.is_free(node)]
+        # These may share the stage of the layer before. A stage of tiles has no room for them.
+        self.joining = {
+            node.index
+            for before, node in pairwise(working)
+            if is_pointwise(node) and not winograd_pays(before)
+        }
         self.lives = self._find_lives()
         self.starts = self._share_memory()
         self.arena = space.first(
@@ -176,7 +197,7 @@ class Layout:
         halves = conv.shape.size == (2 * pool.shape.width, 2 * pool.shape.height)
         if not (tiles and halves and isinstance(conv.section, Convolutional)):
             return False
-        narrow = min(conv.inputs[0].channels, conv.shape.channels // 2) < 16  # else Winograd's pays
+        narrow = not winograd_pays(conv) or conv.shape.channels < self.processor.winograd_width
         rising = conv.section.activation in SLOPES
         return narrow and rising and conv.section.size > 1 and conv.section.groups == 1
 
@@ -201,7 +222,7 @@ class Layout:
         stage_ends, end = {}, None
         for node in reversed(self.nodes):
             stage_ends[node.index] = end = end or node.index
-            if not (self.is_free(node) or is_pointwise(node)):
+            if not (self.is_free(node) or node.index in self.joining):
                 end = None
         lives: dict[int, range] = {}
         for index in self.shapes:

@@ -13,7 +13,7 @@ from ..native_support import CAPS, SLOPES, SMOOTH
 from ..plan import Plan
 from .calls import CURVES, Array, Output, Pool
 from .compiler import kernels_for
-from .layout import Layout, is_pointwise
+from .layout import Layout
 from .memory import LINE, allocate
 from .processor import MOST_ROWS, TILE_ROWS, Processor
 from .program import Call, Program, Stage
@@ -57,8 +57,8 @@ class Planner:
         """A pointwise layer joins the stage before, so a task takes its pixels through both layers
         while they are in its cache, and the threads wait for one another less often.
         """
-        joins = self._chain and isinstance(work, ByPixels) and self._chain[0].pixels == work.pixels
-        if not (joins and is_pointwise(node)):
+        fits = self._chain and isinstance(work, ByPixels) and self._chain[0].pixels == work.pixels
+        if not (fits and node.index in self.layout.joining):
             self.end_stage()
         self._clearing += self._clear(node.index)
         if isinstance(work, ByPixels):

@@ -10,13 +10,13 @@ one of the three as it is. So one step can make its kernels in registers while i
 """
 
 import math
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from . import toom_cook
-from .calls import TAPS, Array, Step
+from .calls import TAPS, Array
 from .planner import split
 
 MIXED_ROW, MIXED_TAP = TAPS, TAPS + 3
@@ -25,55 +25,55 @@ Users = tuple[tuple[int, int], ...]  # for each point: the first tile that has i
 
 
 class Steps(NamedTuple):
+    """As `calls.MultiplyTiles` takes them."""
+
     table: Array  # a row for each `Step`
     factors: Array
 
 
 class _Mix(NamedTuple):
     source: int
-    distance: int
-    target: int
-    factor: float
+    distance: int = 0
+    target: int = 0
+    factor: float = 0
 
 
 @lru_cache(256)
 def steps_of(users: Users, down: int, across: int, stride: int, most: int) -> Steps:
     """For tiles of up to `down` by `across` outputs, of which a step takes `most`."""
-    steps: list[Step[int]] = []
-    factors: list[float] = []
-
-    def add(point: int, tiles: slice, mix: _Mix) -> None:
-        steps.append(Step(point, tiles.start, tiles.stop - tiles.start, *mix[:3]))
-        factors.append(mix.factor)
-
+    rows: list[tuple[float, ...]] = []  # a `Step`, and then its factor
     columns = _mixes(across, stride)
     for y, (taken_row, down_factor) in enumerate(_mixes(down, stride)):
         row = MIXED_ROW if taken_row is None else 3 * taken_row
         unmade = {tap: _Mix(tap, 3, row + tap, down_factor) for tap in range(3) if row == MIXED_ROW}
-        for x, (taken_tap, factor) in enumerate(columns):
-            point = y * len(columns) + x
+        for point, (taken_tap, factor) in enumerate(columns, y * len(columns)):
             first, count = users[point]
             if not count:
                 continue
             if taken_tap is None:
-                while unmade:
-                    add(point, slice(0, 0), unmade.popitem()[1])
+                rows += [(point, 0, 0, *each) for each in unmade.values()]
+                unmade = {}
                 mix = _Mix(row, 1, MIXED_TAP if count > most else 0, factor)
             else:
-                mix = unmade.pop(taken_tap, _as_it_is(row + taken_tap))
-            for group in split(count, math.ceil(count / most)):
-                add(point, slice(first + group.start, first + group.stop), mix)
-                mix = _as_it_is(mix.target) if mix.distance else mix
-    return Steps(np.array(steps, np.int32), np.array([factors], np.float32))
+                mix = unmade.pop(taken_tap, _Mix(row + taken_tap))
+            leading, *others = _groups(first, count, most)
+            kept = _Mix(mix.target or mix.source)
+            rows += [(point, *leading, *mix), *((point, *group, *kept) for group in others)]
+    table = np.array(rows, np.float32)
+    return Steps(table[:, :-1].astype(np.int32), table[None, :, -1].copy())
 
 
-def _as_it_is(slot: int) -> _Mix:
-    return _Mix(slot, 0, 0, 0)
+@cache
+def _groups(first: int, count: int, most: int) -> list[tuple[int, int]]:
+    """Near equal ones, each as its first tile and its number of tiles."""
+    parts = split(count, math.ceil(count / most))
+    return [(first + part.start, part.stop - part.start) for part in parts]
 
 
+@cache
 def _mixes(size: int, stride: int) -> list[tuple[int | None, float]]:
     """For each point along an axis: the one of the three that it takes, if so, and its p."""
-    rows = toom_cook.transforms(size, stride).mix
     return [
-        (int(row.argmax()) if np.count_nonzero(row) == 1 else None, row[stride]) for row in rows
+        (int(row.argmax()) if np.count_nonzero(row) == 1 else None, float(row[stride]))
+        for row in toom_cook.transforms(size, stride).mix
     ]

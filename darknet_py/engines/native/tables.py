@@ -72,7 +72,7 @@ class Tiling:
 
     def __init__(self, source: Shape, output: Shape, stride: int, margin: int) -> None:
         self.stride = stride
-        counts = [-(-side // toom_cook.LARGEST[stride]) for side in output[1:]]
+        counts = [-(-side // toom_cook.LARGEST) for side in output[1:]]
         self.size = [-(-side // count) for side, count in zip(output[1:], counts, strict=True)]
         self.points = [toom_cook.points(size, stride) for size in self.size]
         axes = list(zip(counts, self.size, self.points, strict=True))

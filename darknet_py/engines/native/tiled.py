@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...cfg.graph import Node
 from ...cfg.sections import Convolutional
 from . import calls
-from .calls import CHUNK, PAIR, TAPS, Array, Output, Tiles
+from .calls import CHUNK, TAPS, Array, Output, Tiles
 from .packing import Blocks
 from .planner import Planner, part_of, split
 from .processor import winograd_rows
@@ -17,18 +17,6 @@ from .tables import Tiling
 # A task transforms every kernel, which many tiles repay. More than this would overflow its cache.
 TASK_TILES = 50
 TASK_MULTIPLIES = 20_000_000  # under a millisecond, so that a late thread holds up little
-
-
-def winograd_pays(conv: Node[Convolutional]) -> bool:
-    """With few channels or pixels, the transforms cost more than they save."""
-    section = conv.section
-    plain = (section.size, section.dilation, section.groups) == (3, 1, 1)
-    if not plain or conv.inputs[0].channels % PAIR:
-        return False
-    least_channels, least_pixels = {(1, 1): (16, 36), (2, 2): (32, 144)}.get(
-        section.strides, (math.inf, 0)
-    )
-    return conv.inputs[0].channels >= least_channels and math.prod(conv.shape.size) >= least_pixels
 
 
 class Tiled:

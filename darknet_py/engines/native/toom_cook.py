@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 Matrix = NDArray[np.floating[Any]]
 
 FINITE_POINTS = 0, 1, -1, 2, -2, 0.5, -0.5  # they follow the point at infinity
-LARGEST = {1: 6, 2: 4}  # tile by stride. Above 6, float32 loses too many digits
+STRIDES = 1, 2
+LARGEST = 6  # outputs along a tile. Above that, float32 loses too many digits
 
 
 class Transforms(NamedTuple):

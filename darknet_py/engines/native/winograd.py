@@ -175,7 +175,7 @@ def _transform_back(
 
 def _by_size(code: Code, size: Int, stride: int) -> Iterator[Transforms]:
     """Branch on a tile's size, so that each matrix is written into the code as constants."""
-    for known in code.cases(size, range(1, toom_cook.LARGEST[stride] + 1)):
+    for known in code.cases(size, range(1, toom_cook.LARGEST + 1)):
         yield toom_cook.transforms(known, stride)
 
 
