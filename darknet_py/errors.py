@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 log = logging.getLogger("darknet_py")
 
@@ -68,12 +68,20 @@ class Problem:
 class DarknetError(Exception):
     """Bad input. `problems` lists every fault that was found, not only the first."""
 
-    def __init__(self, *problems: Problem | str) -> None:
+    def __init__(self, *problems: Problem | str, hint: str = "") -> None:
+        """A problem may be only a message, which then gets the `hint`."""
         self.problems = tuple(
-            Problem(None, None, problem) if isinstance(problem, str) else problem
+            Problem(None, None, problem, hint) if isinstance(problem, str) else problem
             for problem in problems
         )
         super().__init__(*self.problems)
+
+    @classmethod
+    def at(
+        cls, file: str | Path | None, message: str, hint: str = "", line: int | None = None
+    ) -> Self:
+        """The error of one problem in a file."""
+        return cls(Problem(file, line, message, hint))
 
     def __str__(self) -> str:
         return describe(self.problems)
@@ -81,6 +89,17 @@ class DarknetError(Exception):
 
 class UsageError(DarknetError):
     """Options that do not go together. The command's status is then 2."""
+
+
+def warn(file: str | Path | None, message: str, hint: str = "", line: int | None = None) -> None:
+    """Log a problem that stops nothing."""
+    log.warning("%s", Problem(file, line, message, hint, "warning"))
+
+
+def some_of(words: Iterable[object], most: int = 10) -> str:
+    """A list for a message, cut short if it is long."""
+    listed = [str(word) for word in words]
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if listed[most:] else "")
 
 
 def refuse_unused(reason: str, **options: object) -> None:
@@ -99,7 +118,7 @@ def explaining_memory(hint: str = "lower width and height in the cfg") -> Iterat
     except Exception as error:
         said = not isinstance(error, DarknetError) and NO_MEMORY.search(str(error))
         if said or isinstance(error, MemoryError):
-            raise DarknetError(Problem(None, None, "out of memory", hint)) from error
+            raise DarknetError("out of memory", hint=hint) from error
         raise
 
 

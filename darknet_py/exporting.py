@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from .cfg.graph import Graph
-from .cfg.resolve import resolve
+from .cfg.resolve import at_size
 from .engines.deployed import Deployed
 from .engines.onnxruntime import OnnxRuntime
 from .engines.plan import Plan
 from .engines.to_onnx import to_onnx
-from .errors import DarknetError, Problem, refuse_unused
+from .errors import DarknetError, refuse_unused
 from .files import StrPath
 from .models.loaded import Loaded
 from .models.model import AnyCfg, AnyWeights, Model
@@ -44,7 +44,7 @@ def export(
     """
     out = Path(out)
     if out.suffix not in (".onnx", ".weights"):
-        raise DarknetError(Problem(out, None, "the export's name must end in .onnx or .weights"))
+        raise DarknetError.at(out, "the export's name must end in .onnx or .weights")
     source = Model.trained(cfg, weights, names)
     outputs = Outputs("export", source.files, overwrite)
     if not nms:
@@ -85,14 +85,13 @@ def _require_agreement(
             expected, actual = module(x).numpy(), runtime.run(x.numpy())
         if actual.shape != expected.shape or not np.allclose(actual, expected, 2e-3, 2e-3):
             message = f"ONNX Runtime and torch disagree on a {shape} input, so it was not kept"
-            raise DarknetError(Problem(out, None, message))
+            raise DarknetError.at(out, message)
 
 
 def _another_size(graph: Graph) -> tuple[int, int, int]:
     channels, height, width = graph.net.shape
-    step = round(max(node.stride for node in graph.nodes))
-    size = {"width": width + 2 * step, "height": height + step}
-    resized = resolve(graph.cfg.with_values({0: size}))
-    if not resized.sound or resized.floats != graph.floats:
+    width += 2 * graph.largest_stride
+    height += graph.largest_stride
+    if not at_size(graph, width, height):
         raise DarknetError("this network runs at one size only, so its size cannot be dynamic")
-    return channels, size["height"], size["width"]
+    return channels, height, width

@@ -10,7 +10,7 @@ from importlib.util import find_spec, module_from_spec, spec_from_loader
 from pathlib import Path
 from typing import Any
 
-from .errors import DarknetError, Problem
+from .errors import DarknetError
 
 # From each module to the extra that installs it.
 EXTRAS = {
@@ -34,7 +34,7 @@ def import_extra(module: str) -> Any:
     if not installed(module):
         message = f"this needs {module}, which is not installed"
         hint = f'in the darknet_py folder, run: pip install ".[{EXTRAS[module]}]"'
-        raise DarknetError(Problem(None, None, message, hint))
+        raise DarknetError(message, hint=hint)
     os.environ.update(TELEMETRY_OFF)
     return import_module(module)
 
@@ -43,7 +43,7 @@ def load_plugin(file: str) -> None:
     """Run a user's Python file, which registers sections and activations as it is imported."""
     path = Path(file).absolute()
     if not path.is_file():
-        raise DarknetError(Problem(file, None, "there is no such file"))
+        raise DarknetError.at(file, "there is no such file")
     sys.path.append(str(path.parent))  # for the files that it imports
     name = f"darknet_py_plugin_{path.stem}"
     loader = SourceFileLoader(name, str(path))
@@ -57,7 +57,7 @@ def load_plugin(file: str) -> None:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == str(path)]
         line = lines[-1] if lines else getattr(error, "lineno", None)
-        raise DarknetError(Problem(file, line, describe_failure(error))) from error
+        raise DarknetError.at(file, describe_failure(error), line=line) from error
 
 
 @cache

@@ -1,17 +1,18 @@
 """Reading the files that people save, and writing ours without ever damaging one."""
 
+import hashlib
 import os
 import re
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from . import limits
-from .errors import DarknetError, Problem, log
+from .errors import DarknetError, warn
 
 StrPath = str | os.PathLike[str]
 
@@ -34,7 +35,7 @@ def blaming(path: StrPath, action: str) -> Iterator[None]:
         raise
     except OSError as error:
         message = f"cannot {action} it: {error.strerror or error}"
-        raise DarknetError(Problem(Path(path), None, message)) from None
+        raise DarknetError.at(Path(path), message) from None
 
 
 def read_text(path: StrPath, limit: int = limits.CFG_BYTES, comment: str | None = None) -> Text:
@@ -44,7 +45,7 @@ def read_text(path: StrPath, limit: int = limits.CFG_BYTES, comment: str | None 
         data = file.read(size + 1 if size else limit + 1) if size <= limit else b""
     if max(size, len(data)) > limit:
         message = f"the file is over the limit of {limit:,} bytes"
-        raise DarknetError(Problem(Path(path), None, message, "is it the right file?"))
+        raise DarknetError.at(Path(path), message, "is it the right file?")
     return decode(data, path, comment)
 
 
@@ -58,7 +59,7 @@ def decode(data: bytes, path: StrPath, comment: str | None = None) -> Text:
     if not encoding or text is None or "\0" in text:
         hint = "check the order of the arguments; if it is the right file, save it as UTF-8"
         message = "this is not a text file, or it is damaged"
-        raise DarknetError(Problem(Path(path), None, message, hint))
+        raise DarknetError.at(Path(path), message, hint)
     if not encoding.lower().startswith("utf"):
         _announce_encoding(text, encoding, Path(path), comment)
     return Text(text, encoding)
@@ -76,7 +77,7 @@ def _announce_encoding(text: str, encoding: str, path: Path, comment: str | None
         if not words.isascii():
             message = f"this file is not Unicode, and was taken to be {encoding}: {words[:60]!r}"
             hint = "if that reads wrongly, save the file as UTF-8"
-            log.warning("%s", Problem(path, number, message, hint, "warning"))
+            warn(path, message, hint, line=number)
             return
 
 
@@ -94,20 +95,10 @@ def read_lines(
             yield number, text
 
 
-def folders_around(file: Path) -> list[Path]:
-    """Where a relative path written inside `file` may start, the likeliest first.
-
-    Darknet starts from the working directory, which is usually one level above the file.
-    """
-    own, *above = file.absolute().parents
-    return [own, *above[:1], Path.cwd(), *above[1:]]
-
-
-def locate(written: str, folders: Iterable[Path]) -> Path | None:
-    """Find a file named by a path that may be relative, quoted or written on Windows."""
-    relative = written.strip("\"'").replace("\\", "/")
-    paths = (os.path.join(folder, os.path.expanduser(relative)) for folder in folders)
-    return next((Path(path) for path in paths if os.path.isfile(path)), None)
+def digest_of(path: StrPath) -> bytes:
+    """The SHA-256 of a file's contents."""
+    with blaming(path, "read"), open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def cache_folder() -> Path:

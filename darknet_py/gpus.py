@@ -5,7 +5,7 @@ import runpy
 from importlib.util import find_spec
 from pathlib import Path
 
-from .errors import Problem, log
+from .errors import Problem, warn
 
 # Files that show a driver. NVIDIA's are those of Linux, WSL and Windows.
 NVIDIA_DRIVERS = (
@@ -36,7 +36,7 @@ def warn_of_unused(gpu: Problem | None, instead: str = "cpu") -> None:
     if gpu:
         message = f"{gpu.message}, so this runs on {instead}"
         hint = f"{gpu.hint}\n    naming the device silences this (--device, -nogpu or -i)"
-        log.warning("%s", Problem(None, None, message, hint, "warning"))
+        warn(None, message, hint)
 
 
 def _is_gpu_build() -> bool:

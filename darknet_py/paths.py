@@ -6,11 +6,13 @@ that is the file's own folder, or leads into it, the choice is announced.
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from .errors import DarknetError, Problem, log
+from . import limits
+from .errors import DarknetError, log
+from .files import read_lines
 
 SAMPLE = 200  # paths that are tried from each folder
 ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
@@ -36,6 +38,21 @@ def tidy(written: str) -> str:
     return os.path.expanduser(unescaped.replace("\\", "/")).rstrip("/")
 
 
+def locate(written: str, folders: Iterable[Path]) -> Path | None:
+    """The file that a path names, in the first of the folders that has it."""
+    paths = (os.path.join(folder, tidy(written)) for folder in folders)
+    return next((Path(path) for path in paths if os.path.isfile(path)), None)
+
+
+def folders_around(*homes: Path) -> list[Path]:
+    """Where a relative path may start, the likeliest first, given the folders of its files.
+
+    Darknet starts from the working directory, which is usually one level above the file.
+    """
+    above = homes[0].parents
+    return [*homes, *above[:1], Path.cwd(), *above[1:]]
+
+
 def start_of(paths: Sequence[str], file: Path, named_in: Path | None = None) -> Start:
     """Where the `tidy` paths that `file` holds start from. `named_in` is the .data of a list."""
     homes = list(
@@ -46,9 +63,7 @@ def start_of(paths: Sequence[str], file: Path, named_in: Path | None = None) -> 
     if not relative and any(map(os.path.exists, sample)):
         return Start(homes[0])
 
-    # Darknet starts from the working directory, which is usually one level above the file.
-    above = homes[0].parents
-    plain = [Start(folder) for folder in (*homes, *above[:1], Path.cwd(), *above[1:])]
+    plain = map(Start, folders_around(*homes))
     found = next((start for start in plain if start.finds(sample)), None)
     if found and _leads_into(homes, found, sample):
         return found
@@ -59,7 +74,7 @@ def start_of(paths: Sequence[str], file: Path, named_in: Path | None = None) -> 
     if len(fitting) > 1:
         first, second = (start.finds(sample)[0] for start in fitting[:2])
         message = f"its paths may mean {first} or {second}"
-        raise DarknetError(Problem(file, None, message, "write them relative to this file"))
+        raise DarknetError.at(file, message, "write them relative to this file")
     if rebased:
         log.warning("taking %s to mean %s", rebased[0].prefix, os.path.join(rebased[0].folder, ""))
     elif found:
@@ -91,3 +106,22 @@ def _rebases(sample: Sequence[str], folders: list[Path]) -> list[Start]:
         by_files.setdefault(start.finds(sample), start)
     most = max(map(len, by_files), default=0)
     return [start for files, start in by_files.items() if len(files) == most > 0]
+
+
+class Entry(NamedTuple):
+    """One line of an image list."""
+
+    line: int
+    path: str  # as it was written, if it was not found
+    found: bool
+
+
+def read_image_list(path: Path, named_in: Path | None = None) -> Iterator[Entry]:
+    """`named_in` is the .data file or data.yaml that names the list."""
+    lines = {number: tidy(text) for number, text in read_lines(path, limits.LIST_BYTES, "^#")}
+    start = start_of([text for text in lines.values() if text[:1] != "#"], path, named_in)
+    for number, text in lines.items():
+        if os.path.isfile(place := start.locate(text)):
+            yield Entry(number, place, True)
+        elif not text.startswith("#"):
+            yield Entry(number, text, False)

@@ -107,7 +107,7 @@ def test_chosen_classes_and_one_class_for_each_object(detector, cli):
     assert len(single) == len(single.best_classes()) <= len(every.best_classes()) < len(every)
     printed = cli("detect", *TINY, SCENE, "--classes", "disc, 2", "--agnostic-nms").out
     assert "disc" in printed and "wedge" in printed and "block" not in printed
-    assert "include disc" in cli("detect", *TINY, SCENE, "--classes", "disk", status=1).err
+    assert "did you mean disc?" in cli("detect", *TINY, SCENE, "--classes", "disk", status=1).err
 
 
 def test_another_size_is_the_edited_model(cli):

@@ -2,10 +2,11 @@
 
 import os
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import DarknetError, Problem, report
+from ..errors import DarknetError, Problem, report, some_of
 from ..files import COMMENT, StrPath, read_lines, write_text
 from ..paths import start_of, tidy
 from .datayaml import DataYaml, is_yaml
@@ -34,8 +35,8 @@ class DataFile:
         for number, text in read_lines(path, comment=COMMENT):
             if text.startswith("["):
                 hint = "the .data file comes first, then the cfg"
-                raise DarknetError(
-                    Problem(file.path, number, "this is a cfg, not a .data file", hint)
+                raise DarknetError.at(
+                    file.path, "this is a cfg, not a .data file", hint, line=number
                 )
             if message := file._take(number, text):
                 warnings.append(Problem(file.path, number, message, severity="warning"))
@@ -112,14 +113,29 @@ def read_names(path: StrPath, classes: int | None = None, *, spare: bool = False
     in_one_line = classes != 1 and len(names) == 1 and "," in names[0]
     if (settings or in_one_line) and not is_yaml(path):
         message = "this is not a .names file, which has one class name on each line"
-        raise DarknetError(Problem(Path(path), min(lines), message))
+        raise DarknetError.at(Path(path), message, line=min(lines))
     if classes is None or len(names) == classes or (spare and len(names) > classes):
         return names[:classes]
     if max(lines, default=0) == classes:  # the blank lines stand for classes without a name
         return [lines.get(number + 1, str(number)) for number in range(classes)]
     message = f"it has {len(names)} names, but the model has {classes} classes"
-    raise DarknetError(Problem(Path(path), None, message, "give one name per line and class"))
+    raise DarknetError.at(Path(path), message, "give one name per line and class")
 
 
 def write_names(path: StrPath, names: list[str]) -> None:
     write_text(path, "".join(f"{name}\n" for name in names))
+
+
+def class_numbers(wanted: Iterable[str | int] | str, names: Sequence[str]) -> list[int]:
+    """Of classes that are given by name, in any letter case, or by number."""
+    numbers: list[int] = []
+    for each in map(str, [wanted] if isinstance(wanted, str) else wanted):
+        exact = [number for number, name in enumerate(names) if name == each]
+        alike = [n for n, name in enumerate(names) if name.casefold() == each.casefold()]
+        counted = [int(each)] if each.isdecimal() and float(each) < len(names) else []
+        if not (found := exact or alike or counted):
+            meant = nearest(each, list(names))
+            hint = f"did you mean {meant}?" if meant else f"its classes include {some_of(names)}"
+            raise DarknetError(f"the model has no class '{each}'", hint=hint)
+        numbers += found
+    return list(dict.fromkeys(numbers))

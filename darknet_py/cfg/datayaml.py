@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import limits
-from ..errors import DarknetError, Problem
+from ..errors import DarknetError
 from ..files import BOM, StrPath, read_text
 
 
@@ -36,10 +36,10 @@ class DataYaml:
             mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", "")
             hint = "check the indentation and the quotes, and write paths with / for \\"
             message = f"this is not YAML: {cause or 'it holds a character that YAML forbids'}"
-            raise DarknetError(Problem(Path(path), mark and mark.line + 1, message, hint)) from None
+            raise DarknetError.at(Path(path), message, hint, line=mark and mark.line + 1) from None
         if not root or not isinstance(document, dict):
             hint = "write a space after each colon"
-            raise DarknetError(Problem(Path(path), None, "expected train:, val: and names:", hint))
+            raise DarknetError.at(Path(path), "expected train:, val: and names:", hint)
         lines = {key.value.lower(): key.start_mark.line + 1 for key, _ in root.value}
         return cls(Path(path), {key.lower(): value for key, value in document.items()}, lines)
 
@@ -67,4 +67,4 @@ class DataYaml:
 
     def error(self, key: str, message: str, hint: str = "") -> DarknetError:
         """One that names the key's line."""
-        return DarknetError(Problem(self.path, self.lines.get(key), message, hint))
+        return DarknetError.at(self.path, message, hint, line=self.lines.get(key))

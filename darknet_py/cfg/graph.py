@@ -43,6 +43,12 @@ class Node(Generic[L]):
     def floats(self) -> int:
         return sum(tensor.total for tensor in self.tensors)
 
+    @property
+    def is_depthwise(self) -> bool:
+        """Whether it is a convolution with one filter for each of its input's channels."""
+        groups = self.section.groups if isinstance(self.section, Convolutional) else 1
+        return 1 < groups == self.inputs[0].channels == self.shape.channels
+
     def with_section(self, section: K) -> "Node[K]":
         return cast("Node[K]", replace(self, section=section))  # type: ignore[arg-type]
 
@@ -60,6 +66,17 @@ class Graph:
     @property
     def floats(self) -> int:
         return sum(node.floats for node in self.nodes)
+
+    @property
+    def largest_stride(self) -> int:
+        """Input pixels per cell of the coarsest map."""
+        return max(round(node.stride) for node in self.nodes) or 1
+
+    @property
+    def largest_growth(self) -> float:
+        """Of the input in training, or 0 if its size does not vary."""
+        random = self.all(BoxHead)[-1].section.random if self.detects else 0
+        return 1.4 if random == 1 else random
 
     @property
     def outputs(self) -> list[int]:
@@ -106,18 +123,7 @@ class Graph:
     @property
     def computation(self) -> list[tuple[object, ...]]:
         """Equal for two cfgs whose layers do the same with the same weights, at any input size."""
-        sections = [node.section for node in self.nodes]
-        return [
-            (
-                each.name,
-                *(
-                    getattr(each, k.field)
-                    for k in keys_of(type(each)).values()
-                    if not k.rule.training
-                ),
-            )
-            for each in sections
-        ]
+        return [_inference_keys(node.section) for node in self.nodes]
 
     @property
     def fed_heads(self) -> dict[int, Node[AnchorHead]]:
@@ -171,3 +177,8 @@ class Graph:
         if errors := [problem for problem in self.problems if problem.severity == "error"]:
             raise DarknetError(*errors)
         return self
+
+
+def _inference_keys(section: Layer) -> tuple[object, ...]:
+    keys = (key for key in keys_of(type(section)).values() if not key.rule.training)
+    return section.name, *(getattr(section, key.field) for key in keys)

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, cast, get_args, get_origin
 
 from ..errors import DarknetError, Problem, Severity
 from ..extras import load_installed_plugins
-from ..files import folders_around, locate
+from ..paths import folders_around, locate
 from .sections.base import OWN_ACTIVATIONS, Activation, Fault, Rule, Section
 from .syntax import Block, Line
 from .tree import Tree
@@ -156,7 +156,7 @@ def _read_value(line: Line, key: Key, path: Path | None, remarks: list[Fault]) -
             remarks.append(fault("lacks a comma", "Darknet would misread it: add one", "warning"))
         return tuple(number(item, get_args(key.type)[0]) for item in items)
     if key.type is Tree:
-        folders = folders_around(path or Path("cfg"))
+        folders = folders_around((path or Path("cfg")).absolute().parent)
         found = locate(line.value, folders) or locate(Path(line.value).name, folders[:1])
         if not found:
             raise fault("was not found", "put the file beside the cfg", "prediction error")

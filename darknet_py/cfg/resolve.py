@@ -28,16 +28,22 @@ def resolve(cfg: Cfg) -> Graph:
     return replace(graph, problems=tuple(sorted(problems, key=lambda p: p.line or 0)))
 
 
+def at_size(graph: Graph, width: int, height: int) -> Graph | None:
+    """The graph at another input size; None if it, or its weights, do not fit that size."""
+    resized = resolve(graph.cfg.with_values({0: {"width": width, "height": height}}))
+    return resized if resized.sound and resized.floats == graph.floats else None
+
+
 def _require_outline(cfg: Cfg) -> None:
     first = cfg.lines[0] if cfg.lines else None
     if first is None or first.section not in (Net.name, *Net.aliases):
         page = first is not None and "<html" in cfg.text[:2000].lower()
         hint = "this is a web page: download the raw file" if page else "start comments with #"
         message = "a cfg must start with [net]" if first else "the cfg is empty"
-        raise DarknetError(Problem(cfg.path, first and first.number, message, first and hint or ""))
+        raise DarknetError.at(cfg.path, message, first and hint or "", line=first and first.number)
     if not 0 < len(cfg.blocks) - 1 <= limits.LAYERS:
         message = f"the cfg has {len(cfg.blocks) - 1:,} layers; it needs 1 to {limits.LAYERS:,}"
-        raise DarknetError(Problem(cfg.path, first.number, message))
+        raise DarknetError.at(cfg.path, message, line=first.number)
 
 
 def _has_error(problems: list[Problem]) -> bool:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import pyparsing as pp
 
-from ..errors import DarknetError, Problem
+from ..errors import DarknetError
 from ..files import BOM, StrPath, read_text, split_lines, write_text
 
 ORDER = "the order is any .data file, then the cfg, then the weights"
@@ -120,7 +120,7 @@ class Cfg:
     @classmethod
     def read(cls, path: StrPath) -> "Cfg":
         if Path(path).suffix in (".weights", ".data"):
-            raise DarknetError(Problem(Path(path), None, "expected a cfg here", ORDER))
+            raise DarknetError.at(Path(path), "expected a cfg here", ORDER)
         text, encoding = read_text(path, comment=CFG_COMMENT)
         return cls(text, Path(path), encoding)
 

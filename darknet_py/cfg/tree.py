@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
-from ..errors import DarknetError, Problem
+from ..errors import DarknetError
 from ..files import read_lines
 
 
@@ -19,7 +19,7 @@ class Tree:
             parent = line.split()[-1]
             if parent != "-1" and not (parent.isdecimal() and float(parent) < len(parents)):
                 message = "expected a name, then -1 or the number of an earlier class"
-                raise DarknetError(Problem(path, number, message))
+                raise DarknetError.at(path, message, line=number)
             parents.append(int(parent))
         return cls(tuple(parents))
 

@@ -32,9 +32,9 @@ def _own_options(args: Namespace) -> dict[str, Any]:
 
 
 def detect(args: Namespace) -> int:
+    from ..cfg.datafile import class_numbers
     from ..outputs import Outputs
     from ..predict import Detector
-    from ..vision.detections import class_numbers
     from ..vision.sources import count_frames, expand
     from . import saving, sinks
     from .coco_data import names_if_nameless

@@ -41,6 +41,10 @@ def seconds(text: str) -> float:
     return float(text)
 
 
+def _count_or_path(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
 def _tile_option(add: Callable[..., Any]) -> None:
     about = "also look at overlapping parts of each image, by default of the network's size"
     add("--tile", type=size, nargs="?", const=True, default=False, metavar="WxH", help=about)
@@ -128,23 +132,12 @@ def _add_editing(command: Callable[..., Callable[..., Any]]) -> None:
     add("--names", metavar="F", help="the new classes; those of the same name keep their weights")
     add("--old-names", metavar="F", help="the present classes, if no .names lies beside the model")
     add("--keep", **NAME_LIST, help="cut the model to these classes")
-    add(
-        "--add-head",
-        type=int,
-        action="append",
-        default=[],
-        metavar="STRIDE",
-        help="may be repeated",
-    )
+    add("--add-head", type=int, action="append", default=[], metavar="STRIDE", help="one or more")
     add("--anchors-per-head", type=int, metavar="K")
     add("--fit-anchors", metavar="DATA", help="fit the anchors to the training boxes")
     add("--size", type=size, metavar="WxH")
-    add(
-        "--schedule",
-        type=lambda text: int(text) if text.isdecimal() else text,
-        metavar="DATA|N",
-        help="set max_batches, steps and burn_in for a dataset, or for N iterations",
-    )
+    about = "set max_batches, steps and burn_in for a dataset, or for N iterations"
+    add("--schedule", type=_count_or_path, metavar="DATA|N", help=about)
     add("--prune", type=fraction, metavar="SHARE", help="keep this share of the FLOPs")
     add("--data", metavar="DATA", help="the images that --prune goes by")
     add("--seed", type=natural, metavar="N")

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..cfg.datafile import read_names, write_names
 from ..datasets.labels import write_labels
-from ..errors import DarknetError, Problem, log
+from ..errors import DarknetError, log
 from ..files import StrPath, UniqueStems
 from ..outputs import Outputs, disown, is_ours
 from ..vision.addresses import WebImage
@@ -192,7 +192,7 @@ def labels(
     listed, wanted = out / "classes.txt", [*classes.values()]
     if listed.is_file() and read_names(listed) != wanted and not outputs.overwrite:
         hint = "give the same --classes as before, choose another folder, or add --overwrite"
-        raise DarknetError(Problem(listed, None, "the labels here have other classes", hint))
+        raise DarknetError.at(listed, "the labels here have other classes", hint)
     if outputs.overwrite or not listed.is_file():
         outputs.write_together({listed: partial(write_names, names=wanted)})
     numbers = {number: place for place, number in enumerate(classes)}
@@ -206,7 +206,7 @@ def labels(
         label_file = (source if in_place else copy).with_suffix(".txt")
         if label_file in labelled and labelled[label_file] != found.origin:
             message = f"its labels would replace those of {labelled[label_file]}"
-            raise DarknetError(Problem(source, None, message, "rename one of the two"))
+            raise DarknetError.at(source, message, "rename one of the two")
         labelled[label_file] = found.origin
         replaceable = outputs.overwrite or is_ours(outputs.kind, label_file)
         if label_file.exists() and (label_file.samefile(listed) or not replaceable):

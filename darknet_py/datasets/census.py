@@ -7,7 +7,7 @@ import numpy as np
 
 from ..cfg.graph import Graph
 from ..cfg.sections import Yolo
-from ..errors import Problem, folded
+from ..errors import Problem, folded, some_of
 from ..vision.boxes import iou_matrix, shape_iou, to_corners
 from .anchors import Coverage, box_sizes
 from .split import Split
@@ -72,12 +72,8 @@ def label_warnings(splits: dict[str, Split], names: list[str], path: Path) -> li
             groups["no validation examples, and a score of 0"] = unscored & (counts > 0)
         for what, chosen in groups.items():
             if listed := [names[each] for each in np.flatnonzero(chosen)]:
-                some = ", ".join(listed[:10]) + (
-                    f" and {len(listed) - 10} more" if listed[10:] else ""
-                )
-                problems.append(
-                    Problem(path, None, f"classes with {what}: {some}", severity="warning")
-                )
+                message = f"classes with {what}: {some_of(listed)}"
+                problems.append(Problem(path, None, message, severity="warning"))
     doubles = (each for split in splits.values() for each in _doubles(split, names))
     return problems + folded(dict.fromkeys(doubles), most=10)
 

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 
-from ..files import blaming
+from ..files import digest_of
 
 # Roboflow calls the augmented copies of photo.jpg photo_jpg.rf.HASH.jpg.
 ROBOFLOW_COPY = re.compile(r"(.+)\.rf\.[0-9a-f]+\.\w+")
@@ -18,7 +18,7 @@ def held_out(images: list[str], share: float, seed: int) -> set[str]:
     original_of: dict[bytes, bytes] = {}
     lots = {}
     for image in sorted(images):
-        contents, copy = _digest(image), ROBOFLOW_COPY.fullmatch(os.path.basename(image))
+        contents, copy = digest_of(image), ROBOFLOW_COPY.fullmatch(os.path.basename(image))
         original = original_of.setdefault(contents, os.fsencode(copy[1]) if copy else contents)
         lots[image] = int.from_bytes(hashlib.sha256(b"%d" % seed + original).digest()[:6]) / 2**48
     drawn = sorted(set(lots.values()))
@@ -33,12 +33,7 @@ def copies_among(images: list[str], others: list[str]) -> list[str]:
     """Those of `images` that are also among `others`, under any name."""
     sizes = set(map(os.path.getsize, images))
     alike = [other for other in others if os.path.getsize(other) in sizes]
-    known, sizes = set(map(_digest, alike)), set(map(os.path.getsize, alike))
+    known, sizes = set(map(digest_of, alike)), set(map(os.path.getsize, alike))
     return [
-        image for image in images if os.path.getsize(image) in sizes and _digest(image) in known
+        image for image in images if os.path.getsize(image) in sizes and digest_of(image) in known
     ]
-
-
-def _digest(image: str) -> bytes:
-    with blaming(image, "read"), open(image, "rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import DarknetError, Problem, UsageError, log, report
+from ..errors import DarknetError, Problem, UsageError, log, report, some_of
 from ..files import StrPath
 from ..models.model import Model
 from ..models.names import Classes, Names, former_classes
@@ -106,7 +106,7 @@ class Dataset:
     def require_boxes(self, split: Split) -> None:
         """There is nothing to learn from background alone."""
         if not len(split.rows):
-            raise DarknetError(Problem(self.path, None, "all its label files are empty"))
+            raise DarknetError.at(self.path, "all its label files are empty")
 
     def count_classes(self) -> Classes:
         """`classes` or, if it does not say, as many as its labels use."""
@@ -142,7 +142,7 @@ class Dataset:
             message = "its labels are numbered by its own names, which differ from those given"
             if missing and dataset.layout.carries_names:
                 message = f"the class {missing[0]!r} is not in the names"
-            raise DarknetError(Problem(self.path, None, message))
+            raise DarknetError.at(self.path, message)
         return dataset, wanted
 
     def fitted_to(self, model: Model) -> "Dataset":
@@ -165,15 +165,13 @@ class Dataset:
             own = dataset.classes_for(model.total, not detects)
             if dataset.layout.carries_names and own.names and not model.names:
                 log.warning(
-                    "the model has no names, so its classes are taken as %s", _some(own.names)
+                    "the model has no names, so its classes are taken as %s", some_of(own.names)
                 )
             return Meeting(dataset, own.names or model_names, np.arange(model.total), detects)
         theirs = np.array(former_classes(model, own, renamed=True))
         if theirs.max() < 0:
-            message = f"it has {_some(own.names)}, and the model has none of these classes"
-            raise DarknetError(
-                Problem(self.path, None, message, "`train --auto` teaches them to it")
-            )
+            message = f"it has {some_of(own.names)}, and the model has none of these classes"
+            raise DarknetError.at(self.path, message, "`train --auto` teaches them to it")
         self._announce(own.names, model.names, theirs.tolist())
         numbers = np.full(model.total, -1)
         numbers[theirs[theirs >= 0]] = np.flatnonzero(theirs >= 0)
@@ -184,9 +182,9 @@ class Dataset:
             (name, model[number]) for name, number in zip(own, theirs, strict=True) if number >= 0
         ]
         if renamed := [f"{b} as {a}" for a, b in pairs if a.casefold() != b.casefold()]:
-            log.warning("going by their places, scoring the model's %s", _some(renamed))
+            log.warning("going by their places, scoring the model's %s", some_of(renamed))
         if unknown := [name for name, number in zip(own, theirs, strict=True) if number < 0]:
-            log.warning("the model has no class %s, and scores 0 there", _some(unknown))
+            log.warning("the model has no class %s, and scores 0 there", some_of(unknown))
         elif theirs != list(range(len(model))):
             log.info("the classes of %s meet the model's by name", self.path)
 
@@ -221,7 +219,3 @@ class Meeting(NamedTuple):
     def load(self, split: str) -> Split:
         """Its classes are places in `names`."""
         return self.dataset.load(split, self.detects, len(self.names))
-
-
-def _some(words: list[str]) -> str:
-    return ", ".join(words[:8]) + (", ..." if len(words) > 8 else "")

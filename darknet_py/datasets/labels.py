@@ -38,7 +38,7 @@ def read_image_labels(image: str, keypoints: bool = False) -> Labels | None:
     found = [read_labels(path, keypoints) for path in label_paths(image) if os.path.isfile(path)]
     if found and found[0].rows != found[-1].rows:
         message = f"this image has two label files that differ: {found[0].file} and {found[1].file}"
-        raise DarknetError(Problem(image, None, message, "remove one"))
+        raise DarknetError.at(image, message, "remove one")
     return found[0] if found else None
 
 
@@ -77,12 +77,10 @@ def _parse(text: str, keypoints: bool) -> Row:
         raise ValueError(f"the box '{' '.join(fields[1:])[:60]}' {cause}", hint)
     if len(values) == 4:
         return label, values[0], values[1], values[2], values[3]
-    left, right, top, bottom = (
-        min(values[::2]),
-        max(values[::2]),
-        min(values[1::2]),
-        max(values[1::2]),
-    )
+    left = min(values[::2])
+    right = max(values[::2])
+    top = min(values[1::2])
+    bottom = max(values[1::2])
     return label, (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
 
 

@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import DarknetError, Problem, folded
+from ..errors import DarknetError, Problem, folded, some_of
 from ..vision.boxes import Floats, to_centres, to_corners
 from ..vision.headers import image_size
 from .labels import Labels, label_paths
@@ -81,9 +81,8 @@ class Split:
         if not len(beyond):
             return
         used = np.unique(labels[beyond]).tolist()
-        listed = ", ".join(map(str, used[:10])) + (", ..." if len(used) > 10 else "")
         message = (
-            f"class{'es' if len(used) > 1 else ''} {listed} in {_boxes(len(beyond))}, "
+            f"class{'es' if len(used) > 1 else ''} {some_of(used)} in {_boxes(len(beyond))}, "
             f"but the classes are 0 to {total - 1}"
         )
         hint = "give every class a name, or renumber the labels; `train --auto` fits a cfg to them"
@@ -102,9 +101,9 @@ class Split:
             hint = (
                 f"write {' or '.join(label_paths(bare[0]))}; leave it empty if it shows no object"
             )
-            raise DarknetError(Problem(bare[0], None, message, hint))
+            raise DarknetError.at(bare[0], message, hint)
         if bare:
-            named = ", ".join(map(os.path.basename, bare[:5])) + (", ..." if len(bare) > 5 else "")
+            named = some_of(map(os.path.basename, bare), 5)
             message = (
                 f"{len(bare):,} of {len(self):,} images have no label file, "
                 f"and count as background: {named}"

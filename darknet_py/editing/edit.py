@@ -14,7 +14,7 @@ from ..cfg.graph import Graph
 from ..cfg.resolve import resolve
 from ..cfg.syntax import Cfg
 from ..datasets.dataset import Dataset
-from ..errors import DarknetError, Problem, UsageError, refuse_unused
+from ..errors import DarknetError, UsageError, refuse_unused
 from ..extras import plugin_files
 from ..files import StrPath
 from ..models import zoo
@@ -23,9 +23,8 @@ from ..models.names import Classes, Names, guessed, names_in
 from ..outputs import Outputs, Writer, is_ours
 from ..weights.diagnosis import whole_layers
 from ..weights.file import read_header, write_weights
-from .anchors import with_fitted_anchors
 from .carry.tensors import carry
-from .classes import edited_classes
+from .options import edited_classes, with_fitted_anchors
 
 
 def edit(
@@ -56,7 +55,7 @@ def edit(
     """
     out = Path(out)
     if out.suffix != ".cfg":
-        raise DarknetError(Problem(out, None, "the new cfg's name must end in .cfg"))
+        raise DarknetError.at(out, "the new cfg's name must end in .cfg")
     brings_weights = prune is not None and zoo.is_model_name(cfg)
     model = (Model.trained if brings_weights else Model.of)(cfg, weights, old_names)
     if prune is None:

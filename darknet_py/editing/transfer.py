@@ -7,7 +7,7 @@ from pathlib import Path
 from ..cfg.datafile import write_names
 from ..cfg.graph import Graph
 from ..cfg.sections import Region
-from ..errors import DarknetError, Problem, log, report
+from ..errors import DarknetError, log, report
 from ..files import StrPath
 from ..models.model import AnyCfg, AnyWeights, Model
 from ..models.names import Classes, Names, former_classes, names_in
@@ -79,6 +79,6 @@ def write_partial(
     arrays = model.read_weights(prefix=True).arrays
     for node in graph.nodes[:layers]:
         if any(array_name(node.index, tensor.name) not in arrays for tensor in node.tensors):
-            raise DarknetError(Problem(model.weights_file, None, f"the file ends before {node}"))
+            raise DarknetError.at(model.weights_file, f"the file ends before {node}")
     write = partial(write_weights, graph=graph, weights=Weights(arrays), layers=layers)
     Outputs("backbone", model.files, overwrite).write_together({Path(out): write})

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import DarknetError, Problem, explaining_memory
+from ..errors import DarknetError, explaining_memory
 from ..models.loaded import Exported
 from ..vision.geometry import rgb_order
 
@@ -49,4 +49,4 @@ def reading_export(model: Exported) -> Iterator[None]:
     except DarknetError:
         raise
     except Exception:  # neither runtime has a narrower base class
-        raise DarknetError(Problem(model.path, None, "this is not a whole ONNX model")) from None
+        raise DarknetError.at(model.path, "this is not a whole ONNX model") from None

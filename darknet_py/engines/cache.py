@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..errors import DarknetError, log
-from ..files import blaming, cache_folder, replacing
+from ..files import cache_folder, digest_of, replacing
 
 LIMIT_BYTES = 4_000_000_000
 ABANDONED_SECONDS = 3600
@@ -23,15 +23,10 @@ def hash_of(*parts: bytes | memoryview) -> str:
     return digest.hexdigest()[:32]
 
 
-def hash_of_file(path: Path) -> str:
-    with blaming(path, "read"), open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
-
-
 def find(key: str) -> Path | None:
     with suppress(OSError, DarknetError):
         for entry in (cache_folder() / "compiled").glob(f"{key}-*"):
-            if entry.name == f"{key}-{hash_of_file(entry)}":
+            if entry.name == f"{key}-{digest_of(entry).hex()[:32]}":
                 with suppress(OSError):
                     entry.touch()  # marks it as recently used
                 return entry

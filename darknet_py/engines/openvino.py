@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from .. import __version__
-from ..errors import DarknetError, Problem, log
+from ..errors import DarknetError, log
 from ..extras import import_extra
-from ..files import blaming
+from ..files import blaming, digest_of
 from ..models.loaded import Exported
 from ..workers import threads
 from . import cache
@@ -103,7 +103,7 @@ def open_engine(model: Plan | Exported, choice: Choice) -> OpenVino:
         )
     if precision == "int8" and calibration is None:
         hint = "pass --calibration FOLDER, with about a hundred images like those it will see"
-        raise DarknetError(Problem(None, None, "int8 needs images to calibrate on", hint))
+        raise DarknetError("int8 needs images to calibrate on", hint=hint)
 
     key = _key(model, precision, calibration)
     cached = not model.graph.has_own_code  # which may have changed without our knowing
@@ -139,7 +139,7 @@ def _key(model: Plan, precision: str, calibration: Calibration | None) -> str:
         [cache.hash_of(pixels.data) for pixels in calibration()] if calibration else None,
         precision,
         __version__,
-        [cache.hash_of_file(source) for source in sources],
+        [digest_of(source) for source in sources],
         import_extra("openvino").__version__,
         platform.machine(),
         [

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..errors import DarknetError, Problem, UsageError
+from ..errors import DarknetError, UsageError
 from ..extras import import_extra
 from ..models.loaded import NMS_OVERLAP, Spec
 from .deployed import Deployed
@@ -29,11 +29,9 @@ class Suppression(nn.Module):
     def __init__(self, spec: Spec) -> None:
         super().__init__()
         assert spec.threshold is not None
-        self.threshold, self.exponent, self.classes = (
-            spec.threshold,
-            spec.nms_exponent,
-            len(spec.names),
-        )
+        self.threshold = spec.threshold
+        self.exponent = spec.nms_exponent
+        self.classes = len(spec.names)
 
     def forward(self, rows: Tensor) -> Tensor:
         # A slot that holds one of the best scores is among the slots with the best top scores.
@@ -140,4 +138,4 @@ def to_onnx(
         proto.ir_version = onnx.helper.find_min_ir_version_for(proto.opset_import)
         onnx.helper.set_model_props(proto, spec.metadata())
         return bytes(proto.SerializeToString())
-    raise DarknetError(Problem(None, None, f"it cannot be written in opset {version}", cause))
+    raise DarknetError(f"it cannot be written in opset {version}", hint=cause)

@@ -122,14 +122,8 @@ def _split_of(
     def labels(image: str) -> Labels:
         across, down = image_size(image)
         rows = [
-            (
-                label,
-                (x + width / 2) / across,
-                (y + height / 2) / down,
-                width / across,
-                height / down,
-            )
-            for label, x, y, width, height in by_image[ids[image]]
+            (label, (x + w / 2) / across, (y + h / 2) / down, w / across, h / down)
+            for label, x, y, w, h in by_image[ids[image]]
         ]
         return Labels(rows, str(path), [0] * len(rows))
 
@@ -149,17 +143,12 @@ def _image_ids(listed: list[dict[str, Any]], images: list[str], path: Path) -> l
         likeness = {id: len(os.path.commonprefix([own, parts])) for parts, id in by_name[own[0]]}
         best = [id for id in likeness if likeness[id] == max(likeness.values())]
         if len(best) != 1:
-            message = (
-                f"it lists {len(best)} images that may be {image}"
-                if best
-                else f"it does not list {image}"
-            )
-            raise DarknetError(
-                Problem(path, None, message, "file_name must end as the image's path does")
-            )
+            several = f"it lists {len(best)} images that may be {image}"
+            message = several if best else f"it does not list {image}"
+            raise DarknetError.at(path, message, "file_name must end as the image's path does")
         if best[0] in owners:
             message = f"its image {best[0]} would stand for both {owners[best[0]]} and {image}"
-            raise DarknetError(Problem(path, None, message, "score each image once"))
+            raise DarknetError.at(path, message, "score each image once")
         owners[best[0]] = image
         return best[0]
 
@@ -173,5 +162,5 @@ def _category_ids(categories: list[dict[str, Any]], names: list[str], path: Path
         return [by_name[name] for name in names]
     if len(categories) != len(names):
         message = f"its {len(categories)} categories do not match the model's {len(names)} classes"
-        raise DarknetError(Problem(path, None, message, "give the classes the categories' names"))
+        raise DarknetError.at(path, message, "give the classes the categories' names")
     return sorted(category["id"] for category in categories)

@@ -90,7 +90,7 @@ def score(
         )
         if difficult and len(difficult) != len(labelled):
             message = "the difficult list must have one line for each line of the valid list"
-            raise DarknetError(Problem(dataset.path, None, message))
+            raise DarknetError.at(dataset.path, message)
         found = (renumbered(each, meeting) for each in detect_all(labelled.images, predictor))
         matches = Matches.of(labelled, found, meeting.names, difficult)
         outcome = result = Evaluation(
@@ -110,7 +110,7 @@ class ReportPage:
         """The commands on the page name the data and the model, as far as they are paths."""
         self.path, self.outputs = Path(folder, "index.html"), Outputs("results", (), overwrite)
         if os.path.isfile(folder):
-            raise DarknetError(Problem(Path(folder), None, "this is a file", "give a folder"))
+            raise DarknetError.at(Path(folder), "this is a file", "give a folder")
         self.outputs.claim(self.path)
         self.subject = Subject(_word(data) or Subject().data)
         if model := _word(cfg):

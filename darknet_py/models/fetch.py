@@ -4,7 +4,7 @@ import hashlib
 import time
 from pathlib import Path
 
-from ..errors import DarknetError, Problem, log
+from ..errors import DarknetError, log
 from ..files import blaming, cache_folder, replacing
 from ..weights.diagnosis import explain_start
 from .official import BACKBONES, MODELS, SUPERSEDED, Official
@@ -47,7 +47,7 @@ def download(name: str, *, recheck: bool = False) -> Path:
                 if not isinstance(refusal, _Interrupted):
                     urls.remove(url)
     hint = "\n    ".join([*failures.values(), f"fetch it some other way and save it as {path}"])
-    raise DarknetError(Problem(None, None, f"could not download {name}", hint))
+    raise DarknetError(f"could not download {name}", hint=hint)
 
 
 class _Refused(Exception):

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ..cfg.graph import Graph, Resize
-from ..cfg.resolve import resolve
+from ..cfg.resolve import at_size
 from ..cfg.sections import Shape
-from ..errors import DarknetError, Problem, UsageError
+from ..errors import DarknetError, UsageError
 from ..files import blaming
 from ..weights.file import Weights
 from .model import AnyCfg, AnyWeights, Model
@@ -102,17 +102,14 @@ def load(
 
 
 def _at_size(graph: Graph, width: int, height: int) -> Graph:
-    resized = resolve(graph.cfg.with_values({0: {"width": width, "height": height}}))
-    if resized.sound and resized.floats == graph.floats:
+    if resized := at_size(graph, width, height):
         return resized
-    if resized.sound:
-        hint = "the number of its weights depends on the size"
-    else:
-        hint = str(next(each for each in resized.problems if each.severity == "error"))
-        if width % 32 or height % 32:
-            nearest = (max(round(side / 32), 1) * 32 for side in (width, height))
-            hint = "sides are as a rule multiples of 32: try {}x{}".format(*nearest)
-    raise DarknetError(Problem(graph.cfg.path, None, f"it cannot run at {width}x{height}", hint))
+    hint = "its maps would not fit together, or the number of its weights depends on the size"
+    step = graph.largest_stride if graph.detects else 32
+    if width % step or height % step:
+        nearest = (max(round(side / step), 1) * step for side in (width, height))
+        hint = "sides are as a rule multiples of {}: try {}x{}".format(step, *nearest)
+    raise DarknetError.at(graph.cfg.path, f"it cannot run at {width}x{height}", hint)
 
 
 def _read_export(path: Path) -> Exported:
@@ -125,21 +122,17 @@ def _read_export(path: Path) -> Exported:
         metadata = {entry[0][1].decode(): entry[-1][1].decode() for entry in entries}
         if int(version := metadata["darknet_py_format"]) > METADATA_FORMAT:
             message = f"it has format {version}, which needs a newer darknet_py"
-            raise DarknetError(Problem(path, None, message))
+            raise DarknetError.at(path, message)
         shape, names, exponent = (
             json.loads(metadata[key]) for key in ("input", "names", "nms_exponent")
         )
-        detects, threshold = (
-            metadata["task"] == "detect",
-            json.loads(metadata.get("threshold", "null")),
-        )
+        detects = metadata["task"] == "detect"
+        threshold = json.loads(metadata.get("threshold", "null"))
         spec = Spec(Shape(*shape), metadata["resize"], names, detects, exponent, threshold)
     except DecodeError:
-        raise DarknetError(Problem(path, None, "this is not a whole ONNX model")) from None
+        raise DarknetError.at(path, "this is not a whole ONNX model") from None
     except (LookupError, ValueError, TypeError):
-        raise DarknetError(
-            Problem(path, None, "it was not written by `darknet-py export`")
-        ) from None
+        raise DarknetError.at(path, "it was not written by `darknet-py export`") from None
     return Exported(spec, path, contents)
 
 

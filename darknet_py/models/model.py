@@ -9,7 +9,7 @@ from typing import Protocol, Self, runtime_checkable
 from ..cfg.graph import Graph
 from ..cfg.resolve import resolve
 from ..cfg.syntax import Cfg
-from ..errors import DarknetError, Problem, Severity, report
+from ..errors import DarknetError, Severity, report
 from ..files import StrPath
 from ..weights.file import Weights, array_name, read_weights
 from . import zoo
@@ -61,7 +61,7 @@ class Model:
         if weights is None and not isinstance(cfg, HoldsModel):
             what = "a cfg" if isinstance(cfg, Cfg | Graph) else str(cfg)[:80]
             hint = f"give a cfg and its weights, or one of shapes, {', '.join(zoo.MODELS)}"
-            raise DarknetError(Problem(None, None, f"{what} is not a model by itself", hint))
+            raise DarknetError(f"{what} is not a model by itself", hint=hint)
         return cls.of(cfg, weights, names)
 
     def as_model(self) -> Self:
@@ -112,7 +112,7 @@ class Model:
                 array = self.weights.arrays.get(array_name(node.index, tensor.name))
                 if not prefix if array is None else array.shape != tensor.shape:
                     message = f"the weights in memory do not fit {node}"
-                    raise DarknetError(Problem(None, None, message, "`transfer` carries them over"))
+                    raise DarknetError(message, hint="`transfer` carries them over")
         return self.weights
 
 
@@ -120,7 +120,7 @@ def _graph_of(cfg: object) -> Graph:
     if isinstance(cfg, str | os.PathLike):
         if Path(cfg).suffix.lower() == ".onnx":
             message = "an export can only be run, and this needs the cfg that it was made from"
-            raise DarknetError(Problem(Path(cfg), None, message))
+            raise DarknetError.at(Path(cfg), message)
         return resolve(Cfg.read(zoo.bundled_cfg(cfg)))
     if not isinstance(cfg, Cfg | Graph):
         raise DarknetError(

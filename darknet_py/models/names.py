@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..cfg.datafile import read_names
-from ..errors import DarknetError, Problem, log
+from ..errors import DarknetError, log, warn
 from ..files import StrPath
 from . import zoo
 
@@ -92,7 +92,7 @@ def guessed(file: Path, total: int) -> Classes:
     classes = Classes.given(file, total)._replace(guessed=True)
     message = "taking the model's class names from this file, which is only a guess"
     hint = "to be sure, give the names, or keep them in a .names file with the model's stem"
-    log.warning("%s", Problem(file, None, message, hint, "warning"))
+    warn(file, message, hint)
     return classes
 
 

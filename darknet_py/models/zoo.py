@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from ..errors import DarknetError, Problem
+from ..errors import DarknetError
 from ..files import StrPath
 from ..weights.file import read_header
 from .fetch import cached_path, download
@@ -45,7 +45,7 @@ def named_weights(name: StrPath) -> Path:
     if name in BACKBONES:
         if not cached_path(str(name)).is_file():
             hint = f"`darknet-py download {name}` fetches the official one"
-            raise DarknetError(Problem(str(name), None, "there is no such file", hint))
+            raise DarknetError.at(str(name), "there is no such file", hint)
         return cached_path(str(name))
     return download(str(name)) if name in MODELS else Path(name)
 

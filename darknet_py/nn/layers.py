@@ -1,6 +1,7 @@
 """Modules of the mainstream sections. Each takes the maps that its section reads."""
 
 import math
+from typing import Generic, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +13,16 @@ from ..cfg.graph import Node
 from .activations import Activation
 from .library import TORCH
 from .variants import Blur, DropBlock, XnorConv2d, align, depth_pool
+
+S = TypeVar("S", bound=sections.Layer, covariant=True)
+
+
+class OfSection(nn.Module, Generic[S]):
+    """A module whose `forward` goes by its section's keys."""
+
+    def __init__(self, node: Node[S]) -> None:
+        super().__init__()
+        self.section = node.section
 
 
 class Convolutional(nn.Module):
@@ -64,22 +75,15 @@ class Maxpool(nn.Module):
         return x if self.blur is None else self.blur(x)
 
 
-class Avgpool(nn.Module):
-    def __init__(self, node: Node[sections.Avgpool]) -> None:
-        super().__init__()
-
+class Avgpool(OfSection[sections.Avgpool]):
     def forward(self, x: Tensor) -> Tensor:
         return x.mean((2, 3), keepdim=True)
 
 
-class Route(nn.Module):
-    def __init__(self, node: Node[sections.Route]) -> None:
-        super().__init__()
-        self.groups, self.group_id = node.section.groups, node.section.group_id
-
+class Route(OfSection[sections.Route]):
     def forward(self, *maps: Tensor) -> Tensor:
-        if self.groups > 1:
-            maps = tuple(each.chunk(self.groups, 1)[self.group_id] for each in maps)
+        if (groups := self.section.groups) > 1:
+            maps = tuple(each.chunk(groups, 1)[self.section.group_id] for each in maps)
         return maps[0] if len(maps) == 1 else torch.cat(maps, 1)
 
 

@@ -9,6 +9,7 @@ from ..cfg import sections
 from ..cfg.graph import Node
 from .activations import Activation
 from .heads import Head, Size
+from .layers import OfSection
 from .library import TORCH, grid_of
 
 
@@ -21,11 +22,7 @@ class Reorg(nn.Module):
         return reorg(self.node, x, TORCH)
 
 
-class LocalAvgpool(nn.Module):
-    def __init__(self, node: Node[sections.LocalAvgpool]) -> None:
-        super().__init__()
-        self.section = node.section
-
+class LocalAvgpool(OfSection[sections.LocalAvgpool]):
     def forward(self, x: Tensor) -> Tensor:
         def pool(values: Tensor) -> Tensor:
             padded = F.pad(values, self.section.margins * 2)
@@ -34,11 +31,7 @@ class LocalAvgpool(nn.Module):
         return pool(x) / pool(torch.ones_like(x[:1, :1]))
 
 
-class Crop(nn.Module):
-    def __init__(self, node: Node[sections.Crop]) -> None:
-        super().__init__()
-        self.section = node.section
-
+class Crop(OfSection[sections.Crop]):
     def forward(self, x: Tensor) -> Tensor:
         height, width = self.section.crop_height, self.section.crop_width
         spare = x.shape[2] - height, x.shape[3] - width
@@ -78,12 +71,8 @@ class Activate(Activation):
         super().__init__(node.section.activation, owned=False)
 
 
-class Detection(Head):
+class Detection(OfSection[sections.Detection], Head):
     """YOLOv1's head. Its input is all class scores, then all confidences, then all boxes."""
-
-    def __init__(self, node: Node[sections.Detection]) -> None:
-        super().__init__()
-        self.section = node.section
 
     def parts(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         cells, classes, num = self.section.side**2, self.section.classes, self.section.num

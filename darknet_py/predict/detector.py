@@ -10,14 +10,15 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
+from ..cfg.datafile import class_numbers
 from ..engines.base import Array, Engine
 from ..engines.plan import Plan
-from ..errors import DarknetError, Problem, UsageError, log
+from ..errors import DarknetError, UsageError, warn
 from ..models.loaded import NMS_OVERLAP, Exported, Loaded, Spec
 from ..models.model import AnyCfg, AnyWeights
 from ..vision import tiles
 from ..vision.boxes import to_centres
-from ..vision.detections import Detections, class_numbers
+from ..vision.detections import Detections
 from ..vision.geometry import Placement, Size
 from ..vision.live import RECONNECT_SECONDS
 from ..vision.nms import suppress
@@ -137,7 +138,7 @@ class Detector(Predictor[Detections]):
             raise DarknetError(f"threshold={threshold} and nms={nms} must lie between 0 and 1")
         if (least := self.spec.threshold) is not None and (threshold < least or nms != NMS_OVERLAP):
             message = f"this export gives only the boxes above {least}, after NMS at {NMS_OVERLAP}"
-            raise DarknetError(Problem(None, None, message, "export it without --nms"))
+            raise DarknetError(message, hint="export it without --nms")
         numbers = None if classes is None else class_numbers(classes, self.names)
         return Sieve(threshold, nms, numbers, agnostic_nms)
 
@@ -203,4 +204,4 @@ class Detector(Predictor[Detections]):
             self._has_suggested_tiles = True
             message = f"the network sees this image {times:.0f} times smaller, and found little"
             hint = "for small objects, detect and eval take --tile (in Python, tile=True)"
-            log.warning("%s", Problem(found.origin.name, None, message, hint, "warning"))
+            warn(found.origin.name, message, hint)

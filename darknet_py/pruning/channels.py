@@ -68,11 +68,7 @@ class Channels:
         shared = {conv.section.share_index for conv in convolutions}
         plain = [conv for conv in convolutions if _is_plain(conv) and conv.index not in shared]
         self.dense = {conv.index for conv in plain if conv.section.groups == 1}
-        self.depthwise = {
-            conv.index
-            for conv in plain
-            if 1 < conv.section.groups == conv.shape.channels == conv.inputs[0].channels
-        }
+        self.depthwise = {conv.index for conv in plain if conv.is_depthwise}
         self.count = 1
         self._same = _Sets(1 + sum(conv.shape.channels for conv in plain))
         self._cut: list[Numbers] = []  # the maps that a route cuts, with a row for each block

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..cfg.graph import Graph
-from ..errors import DarknetError, Problem
+from ..errors import DarknetError
 from ..nn.network import Network
 from .channels import Channels, Numbers
 from .probe import Watched
@@ -56,7 +56,7 @@ def require_reachable(graph: Graph, channels: Channels, share: float) -> None:
             f"this network cannot keep less than {np.ceil(1000 * least) / 1000:g} of its FLOPs"
         )
         hint = "a smaller --size saves more"
-        raise DarknetError(Problem(graph.cfg.path, None, message, hint))
+        raise DarknetError.at(graph.cfg.path, message, hint)
 
 
 def choose(

@@ -35,13 +35,8 @@ def refit(
         reads_changes = bool(changed.intersection(node.sources))
         if reads_changes and index in watched:
             inputs = maps[whole][source], maps[narrow][source]
-            _fit(
-                whole.layers[index],
-                narrow.layers[index],
-                kept[index],
-                watched[index].places,
-                *inputs,
-            )
+            layers = whole.layers[index], narrow.layers[index]
+            _fit(*layers, kept[index], watched[index].places, *inputs)
         if reads_changes or len(kept[index]) < node.shape.channels:
             changed.add(index)
         for net, own in maps.items():

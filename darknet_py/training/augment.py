@@ -31,10 +31,8 @@ class BoxAugmenter:
             image, rows = self._mosaic([first, another(), another(), another()])
         else:
             (a, a_rows), (b, b_rows) = self._tile(first), self._tile(another())
-            image, rows = (
-                np.atleast_3d(cv2.addWeighted(a, 0.5, b, 0.5, 0)),
-                np.vstack([a_rows, b_rows]),
-            )
+            image = np.atleast_3d(cv2.addWeighted(a, 0.5, b, 0.5, 0))
+            rows = np.vstack([a_rows, b_rows])
         image = blur(image, rows[:, 1:], self.net.blur, self.random)
         rows[:, 1:] = to_centres(rows[:, 1:]) / (self.size * 2)
         return add_noise(image, self.net.gaussian_noise, self.random), rows

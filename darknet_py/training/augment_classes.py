@@ -40,10 +40,8 @@ class ClassAugmenter:
         """How much each image of a mix gives to each pixel."""
         if kind == "mixup":
             return [np.array(0.5)] * 2
-        x, y = (
-            np.linspace(0, 1, self.size[0])[:, None],
-            np.linspace(0, 1, self.size[1])[:, None, None],
-        )
+        x = np.linspace(0, 1, self.size[0])[:, None]
+        y = np.linspace(0, 1, self.size[1])[:, None, None]
         across, down = self.random.uniform(0.2, 0.8, 2)
         if kind == "mosaic":
             return [a & b for a in (x < across, x >= across) for b in (y < down, y >= down)]

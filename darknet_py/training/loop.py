@@ -252,10 +252,8 @@ class Loop:
 
     def _statistics_requests(self) -> Iterator[Request]:
         """Fresh samples at the cfg's own size: a thirtieth of the run's, up to about a thousand."""
-        first, step = (
-            self.keys.max_batches * self.keys.batch,
-            self.keys.batch // self.keys.subdivisions,
-        )
+        first = self.keys.max_batches * self.keys.batch
+        step = self.keys.batch // self.keys.subdivisions
         for start in range(first, first + max(min(first // 30, 1024), 4 * step), step):
             yield range(start, start + step), self.keys.shape.size
 

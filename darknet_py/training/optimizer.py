@@ -4,7 +4,7 @@ import copy
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..cfg.graph import INPUT, Graph, Node
 from ..cfg.sections import Convolutional
@@ -17,26 +17,19 @@ MEMORY = 0.05  # by default, the average looks back over about this share of the
 def make_optimizer(net: Network) -> torch.optim.Optimizer:
     """Only kernels decay. Each group's `factor` is its layers' own `learning_rate`."""
     keys, fused = net.graph.net, next(net.parameters()).device.type != "mps"
-    grouped: dict[tuple[float, float, float, bool], list[nn.Parameter]] = {}
+    groups_by_keys: dict[object, Any] = {}
     for name, parameter in net.layers.named_parameters():
         index, _, tensor = name.partition(".")
         node = net.graph.nodes[int(index)]
         section = node.section
         roles = {each.name: each.role for each in section.tensors(*node.inputs)}
-        is_kernel = roles.get(tensor) == "kernel"
-        hidden = keys.muon and is_kernel and _is_hidden(net.graph, node)
-        decay, clip = (keys.decay, section.clip) if is_kernel else (0, 0)
-        grouped.setdefault((section.learning_rate, decay, clip, hidden), []).append(parameter)
-    groups = [
-        {
-            "params": parameters,
-            "factor": factor,
-            "weight_decay": decay,
-            "clip": clip,
-            "hidden": hidden,
-        }
-        for (factor, decay, clip, hidden), parameters in grouped.items()
-    ]
+        group = {"factor": section.learning_rate, "weight_decay": 0, "clip": 0, "hidden": False}
+        if roles.get(tensor) == "kernel":
+            hidden = keys.muon and _is_hidden(net.graph, node)
+            group |= {"weight_decay": keys.decay, "clip": section.clip, "hidden": hidden}
+        alike = groups_by_keys.setdefault(tuple(group.values()), group | {"params": []})
+        alike["params"].append(parameter)
+    groups = list(groups_by_keys.values())
     if keys.muon:
         return Muon(groups, fused)
     if keys.adam:  # Darknet's epsilon stands beside the summed gradient, and ours is the mean

@@ -5,7 +5,6 @@ import mmap
 import numpy as np
 
 from ..cfg.graph import Graph
-from ..cfg.sections import BoxHead
 from ..datasets.split import Split
 from ..vision.headers import JPEG_SUFFIXES
 from ..vision.images import read_image
@@ -57,6 +56,5 @@ def _surplus(split: Split, graph: Graph) -> Image:
         return split.sizes.min(1) / max(
             net.max_crop or 2 * net.width, net.min_crop, *net.shape.size
         )
-    head = graph.all(BoxHead)[-1].section
-    ratios = split.sizes / net.shape.size / max(head.largest_growth, 1)
+    ratios = split.sizes / net.shape.size / max(graph.largest_growth, 1)
     return ratios.max(1) if net.letter_box else ratios.min(1)

@@ -26,6 +26,7 @@ from ..outputs import disown
 from .job import Job
 
 STATE_FORMAT = 2
+DAMAGE = OSError, RuntimeError, LookupError, TypeError, pickle.UnpicklingError, zipfile.BadZipFile
 ENDINGS = (
     r"_(?:(?:last|best|final|ema|(\d+))\.weights"
     r"|resume\.pt|chart\.png|report\.html|log\.csv|events)"
@@ -73,9 +74,7 @@ class Run:
                 lock.acquire(blocking=False)
             except filelock.Timeout:
                 message = f"another run of {self.stem} is training here now"
-                raise DarknetError(
-                    Problem(self.folder, None, message, "choose another folder")
-                ) from None
+                raise DarknetError.at(self.folder, message, "choose another folder") from None
         try:
             yield
         finally:
@@ -172,21 +171,14 @@ class Run:
             state = torch.load(self.state, map_location="cpu", weights_only=True)
             if state["format"] > STATE_FORMAT:
                 message = f"it has format {state['format']}, which needs a newer darknet_py"
-                raise DarknetError(Problem(self.state, None, message))
+                raise DarknetError.at(self.state, message)
             if state["format"] == 1:  # it left these to the files beside it, and knew no data
                 cfg, names = Cfg.read(self.file(".cfg")), dict(read_lines(self.file(".names")))
                 state["history"] |= {"cfg": cfg.text, "names": [*names.values()], "conditions": ""}
             return History(**state["history"]), state
-        except (
-            OSError,
-            RuntimeError,
-            LookupError,
-            TypeError,
-            pickle.UnpicklingError,
-            zipfile.BadZipFile,
-        ):
+        except DAMAGE:
             hint = f"start a new run from {self.weights('last')}"
-            raise DarknetError(Problem(self.state, None, "it is damaged", hint)) from None
+            raise DarknetError.at(self.state, "it is damaged", hint) from None
 
 
 def numbered_folder(stem: str, resume: bool) -> Path:

@@ -7,8 +7,8 @@ from itertools import takewhile
 import numpy as np
 
 from ..cfg.graph import Graph
-from ..cfg.resolve import resolve
-from ..cfg.sections import BoxHead, Net
+from ..cfg.resolve import at_size, resolve
+from ..cfg.sections import Net
 from ..cfg.syntax import Cfg
 
 # One independent stream of random numbers for each use.
@@ -54,7 +54,7 @@ def either_way(random: np.random.Generator, most: float) -> float:
 
 def input_size(graph: Graph, iteration: int, seed: int) -> tuple[int, int]:
     base, step = graph.net.shape.size, graph.net.resize_step
-    reach = graph.all(BoxHead)[-1].section.largest_growth if graph.detects else 0
+    reach = graph.largest_growth
     if not reach:
         return _growing_size(graph, iteration)
     period = (iteration - 1) // SIZE_PERIOD
@@ -63,12 +63,12 @@ def input_size(graph: Graph, iteration: int, seed: int) -> tuple[int, int]:
     width, height = (round(factor * side / step + 1) * step for side in base)
     if factor < 1 and (width > base[0] or height > base[1]):
         return base
-    return (width, height) if _floats_at(graph.cfg, width, height) == graph.floats else base
+    return (width, height) if _runs_at(graph.cfg, width, height) else base
 
 
 def largest_size(graph: Graph) -> tuple[int, int]:
     """No `input_size` is larger."""
-    reach = graph.all(BoxHead)[-1].section.largest_growth if graph.detects else 0
+    reach = graph.largest_growth
     growth, step = max(reach, 1 / reach) if reach else 1, graph.net.resize_step
     width, height = (round(growth * side) + 2 * step for side in graph.net.shape.size)
     return width, height
@@ -94,14 +94,12 @@ def _growing_size(graph: Graph, iteration: int) -> tuple[int, int]:
         return base
     step = net.resize_step
     width, height = (min(max(round(share * side / step), 2) * step, side) for side in base)
-    return (width, height) if _floats_at(graph.cfg, width, height) == graph.floats else base
+    return (width, height) if _runs_at(graph.cfg, width, height) else base
 
 
 @cache
-def _floats_at(cfg: Cfg, width: int, height: int) -> int | None:
-    """None if the network's maps do not fit together at this size."""
-    graph = resolve(cfg.with_values({0: {"width": width, "height": height}}))
-    return graph.floats if graph.sound else None
+def _runs_at(cfg: Cfg, width: int, height: int) -> bool:
+    return at_size(resolve(cfg), width, height) is not None
 
 
 def cool_down_start(net: Net, images: int) -> int:

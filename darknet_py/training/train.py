@@ -9,7 +9,7 @@ import torch
 
 from ..cfg.syntax import Cfg
 from ..datasets.dataset import AnyData, Dataset
-from ..errors import DarknetError, Problem, UsageError, explaining_memory, log, refuse_unused
+from ..errors import DarknetError, UsageError, explaining_memory, log, refuse_unused
 from ..files import StrPath
 from ..models import zoo
 from ..models.model import AnyCfg, AnyWeights, HoldsModel, Model
@@ -125,7 +125,7 @@ def _with_cfg(job: Job, run: Run, cfg: Cfg) -> Job:
     graph = Model.of(cfg).checked("training error").graph
     if graph.classes != job.graph.classes:
         message = f"it has learnt {graph.classes} classes, and the dataset has {job.graph.classes}"
-        raise DarknetError(Problem(run.state, None, message, "start a new run"))
+        raise DarknetError.at(run.state, message, "start a new run")
     return replace(job, graph=graph)
 
 
@@ -165,10 +165,10 @@ def _make_room(
     overwrite |= set_aside and bool(earlier) and not (strangers and run.file(".weights").exists())
     if earlier and not overwrite:
         hint = "continue it with --resume, choose another --out, or add --overwrite"
-        raise DarknetError(Problem(run.folder, None, f"it already holds a run of {run.stem}", hint))
+        raise DarknetError.at(run.folder, f"it already holds a run of {run.stem}", hint)
     if strangers and not overwrite:
         hint = "choose another --out, or add --overwrite"
-        raise DarknetError(Problem(strangers[0], None, "the run would overwrite it", hint))
+        raise DarknetError.at(strangers[0], "the run would overwrite it", hint)
     # A run that goes on from the earlier one's weights keeps them, and the numbered ones before.
     source = start.weights_file if start and run.holds_network_of(job) else None
     kept = [file for file in earlier if source and file.samefile(source)]

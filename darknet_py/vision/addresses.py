@@ -27,7 +27,7 @@ class WebImage(NamedTuple):
             contents = response.read(limits.DOWNLOADED_IMAGE_BYTES + 1)
         if len(contents) > limits.DOWNLOADED_IMAGE_BYTES:
             message = f"it is over the limit of {limits.DOWNLOADED_IMAGE_BYTES:,} bytes"
-            raise DarknetError(Problem(str(self), None, message))
+            raise DarknetError.at(str(self), message)
         return Encoded(contents, str(self))
 
 

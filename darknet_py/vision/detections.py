@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +10,8 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..errors import DarknetError, Problem
+from ..cfg.datafile import class_numbers
+from ..errors import DarknetError
 from ..extras import import_extra
 from .boxes import Floats, to_centres, to_corners
 from .draw import draw
@@ -193,18 +193,3 @@ class Detections:
         small = cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
         picture = draw(small, replace(self, image_size=(width, height)))
         return cv2.imencode(".png", picture)[1].tobytes()
-
-
-def class_numbers(wanted: Iterable[str | int] | str, names: Sequence[str]) -> list[int]:
-    """Of classes that are given by name, in any letter case, or by number."""
-    numbers: list[int] = []
-    for each in map(str, [wanted] if isinstance(wanted, str) else wanted):
-        exact = [number for number, name in enumerate(names) if name == each]
-        alike = [n for n, name in enumerate(names) if name.casefold() == each.casefold()]
-        counted = [int(each)] if each.isdecimal() and int(each) < len(names) else []
-        if not (found := exact or alike or counted):
-            likely = get_close_matches(each, names) or names[:10]
-            hint = f"its classes include {', '.join(likely)}"
-            raise DarknetError(Problem(None, None, f"the model has no class '{each}'", hint))
-        numbers += found
-    return list(dict.fromkeys(numbers))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import PIL.Image
 
 from .. import limits
-from ..errors import DarknetError, Problem
+from ..errors import DarknetError
 from ..files import StrPath, blaming
 from .geometry import Size
 
@@ -59,7 +59,7 @@ def name_of(file: ImageFile) -> str:
 
 def image_error(file: ImageFile, message: str, hint: str = "") -> DarknetError:
     place = file.name if isinstance(file, Encoded) else Path(file)
-    return DarknetError(Problem(place, None, message, hint))
+    return DarknetError.at(place, message, hint)
 
 
 def unread_format(start: bytes) -> str | None:

@@ -10,7 +10,7 @@ import numpy as np
 import PIL.Image
 
 from .. import limits
-from ..errors import DarknetError, Problem, log
+from ..errors import DarknetError, warn
 from ..files import StrPath, blaming, replacing
 from .headers import Encoded, Header, ImageFile, image_error, name_of, opened, read_header
 from .pixels import Image, for_network, from_pillow
@@ -38,7 +38,7 @@ def read_image(file: ImageFile, channels: int = 3, reduction: int = 1) -> Image:
     header = read_header(file)
     if len(header.pages) > 1:
         message = f"only the first of its {len(header.pages)} pages is read"
-        log.warning("%s", Problem(name_of(file), None, message, "`detect` reads all", "warning"))
+        warn(name_of(file), message, "`detect` reads all")
     if header.format == "JPEG":
         image = _decode_jpeg(file, header, channels, reduction)
     elif header.needs_pillow:
@@ -135,6 +135,6 @@ def write_image(path: StrPath, image: Image) -> None:
     """In the format that the name's suffix says."""
     suffix = Path(path).suffix
     if not cv2.haveImageWriter(f"image{suffix}"):
-        raise DarknetError(Problem(Path(path), None, "use a name that ends in .jpg or .png"))
+        raise DarknetError.at(Path(path), "use a name that ends in .jpg or .png")
     with replacing(path) as draft:
         draft.write_bytes(cv2.imencode(suffix, image)[1].data)

@@ -7,7 +7,7 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
-from ..errors import DarknetError, Problem, log
+from ..errors import DarknetError, warn
 
 Image = NDArray[Any]  # (height, width, channels), 8-bit, in OpenCV's BGR order
 
@@ -37,11 +37,8 @@ def for_network(image: Image, channels: int, name: str = "") -> Image:
 
 def with_channels(image: Image, channels: int) -> Image:
     if not isinstance(image, np.ndarray) or image.dtype != np.uint8 or image.ndim not in (2, 3):
-        got = (
-            f"{image.dtype} {image.shape}"
-            if isinstance(image, np.ndarray)
-            else type(image).__name__
-        )
+        is_array = isinstance(image, np.ndarray)
+        got = f"{image.dtype} {image.shape}" if is_array else type(image).__name__
         expected = "a path, a PIL image, a file's bytes, or a uint8 array as cv2.imread gives it"
         raise DarknetError(f"expected {expected}; got {got}")
     image = np.atleast_3d(image)
@@ -91,4 +88,4 @@ def _announce(name: str, message: str) -> None:
     """Once, since a dataset may have thousands of such images."""
     if message not in _announced:
         _announced.add(message)
-        log.warning("%s", Problem(name, None, f"{message}, here and from now on", "", "warning"))
+        warn(name, f"{message}, here and from now on")

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import cv2
 
-from ..errors import DarknetError, Problem, log
+from ..errors import DarknetError, log
 from ..files import StrPath
 from ..outputs import Outputs
 from .geometry import Size
@@ -38,7 +38,7 @@ def writing_video(outputs: Outputs, path: StrPath, first: Origin, size: Size) ->
     """A function that appends a frame. Frames of another size are resized."""
     if Path(path).suffix.lower() not in SUFFIXES:
         message = f"use a name that ends in {', '.join(SUFFIXES)}"
-        raise DarknetError(Problem(Path(path), None, message))
+        raise DarknetError.at(Path(path), message)
     has_ffmpeg = "libvpx-vp9" in _ask_ffmpeg("-encoders")
     encoder = _through_ffmpeg if has_ffmpeg else partial(_through_opencv, live=first.live)
     with outputs.writing(path) as draft, encoder(draft, first.fps or 1, size) as append:

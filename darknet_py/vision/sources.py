@@ -13,10 +13,10 @@ import PIL.ImageOps
 
 from ..errors import ADDRESS, DarknetError, Problem
 from ..files import StrPath, blaming
+from ..paths import read_image_list
 from .addresses import WebImage, kind_of
 from .headers import IMAGE_SUFFIXES, JPEG_START, Encoded, name_of, read_header, unread_format
 from .images import read_image, read_pages
-from .lists import read_image_list
 from .live import RECONNECT_SECONDS, Receiver
 from .origin import Origin
 from .pixels import Image, for_network, from_pillow

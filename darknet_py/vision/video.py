@@ -10,7 +10,7 @@ from pathlib import Path
 import cv2
 
 from .. import limits
-from ..errors import DarknetError, Problem, log, without_credentials
+from ..errors import DarknetError, log, without_credentials
 from ..files import blaming
 from .origin import Origin
 from .pixels import Image
@@ -85,7 +85,7 @@ class Video:
         return max(int(self.open().get(cv2.CAP_PROP_FRAME_COUNT)), 0) or None
 
     def error(self, message: str, hint: str = "") -> DarknetError:
-        return DarknetError(Problem(self.name, None, message, hint))
+        return DarknetError.at(self.name, message, hint)
 
 
 def is_pipeline(name: str) -> bool:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..cfg.graph import Graph
 from ..cfg.sections import AnchorHead, Maxpool
-from ..errors import DarknetError, Problem, explaining_memory, log
+from ..errors import DarknetError, Problem, explaining_memory, warn
 from ..files import StrPath
 
 STARTS = b"PK\x03\x04", b"\x80\x02\x8a\x0a"  # of torch.save's present and former formats
@@ -57,7 +57,7 @@ def read_checkpoint(file: BinaryIO) -> Checkpoint:
         if not place:
             hint = "those of PyTorch-YOLOv3 and of ultralytics' cfg-based yolov3 can be read"
             message = f"this checkpoint holds '{name[:60]}', which no cfg layer has"
-            raise DarknetError(Problem(Path(file.name), None, message, hint))
+            raise DarknetError.at(Path(file.name), message, hint)
         arrays[place] = tensor.detach().float().contiguous().numpy()
         if port and place[1] == "norm.running_var":
             arrays[place] = arrays[place] + np.float32(port.epsilon - EPSILON)
@@ -79,7 +79,7 @@ def _state(file: BinaryIO) -> dict[str, Any]:
     if not (isinstance(state, dict) and state and all(isinstance(name, str) for name in state)):
         message = "this zip archive or PyTorch checkpoint is not a whole state of plain tensors"
         hint = "in the program that wrote it, save torch.save(model.state_dict(), ...)"
-        raise DarknetError(Problem(Path(file.name), None, message, hint))
+        raise DarknetError.at(Path(file.name), message, hint)
     return state
 
 
@@ -129,11 +129,11 @@ def warn_of_differences(checkpoint: Checkpoint, graph: Graph, path: StrPath) -> 
         if (theirs := checkpoint.anchors.get(head.index, ours)) != ours:
             message = f"{head} was trained with the anchors {','.join(f'{n:g}' for n in theirs)}"
             hint = "the cfg's are used, so boxes get other sizes"
-            log.warning("%s", Problem(Path(path), None, message, hint, "warning"))
+            warn(Path(path), message, hint)
     for pool in graph.all(Maxpool) if checkpoint.port else ():
         if (pool.section.window, pool.section.strides) == (2, (1, 1)):
             message = f"the port pads {pool} with zeros, and Darknet does not"
             hint = (
                 "scores near the right and bottom edges differ a little; a short training ends that"
             )
-            log.warning("%s", Problem(Path(path), None, message, hint, "warning"))
+            warn(Path(path), message, hint)

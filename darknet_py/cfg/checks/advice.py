@@ -13,13 +13,9 @@ from ..sections import Contrastive, Cost, Head, Layer, Yolo
 
 
 def advise(graph: Graph) -> Iterator[Problem]:
-    # In a graph with errors, the wiring and the strides are guesses.
-    rules = (
-        _letter_case,
-        _shared_anchors,
-        _schedule,
-        *((_anchor_sizes, _wiring) if graph.sound else ()),
-    )
+    rules = [_letter_case, _shared_anchors, _schedule]
+    if graph.sound:  # else the wiring and the strides are guesses
+        rules += [_anchor_sizes, _wiring]
     for node, key, message, hint in (advice for rule in rules for advice in rule(graph)):
         yield graph.problem(node, key, message, hint, "warning")
 

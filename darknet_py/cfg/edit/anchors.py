@@ -3,13 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from ...errors import DarknetError, Problem
+from ...errors import DarknetError
 from ..graph import Graph, Node
 from ..resolve import resolve
 from ..sections import Yolo
 from ..sections.heads import Anchor
 from ..syntax import Cfg
-from .coupled import with_head_values
+from .classes import with_head_values
 
 MOST_PER_HEAD = 100
 
@@ -18,7 +18,7 @@ def yolo_heads(graph: Graph) -> list[Node[Yolo]]:
     """From the finest to the coarsest."""
     if not graph.require_sound().all(Yolo):
         message = "this edit needs [yolo] or [Gaussian_yolo] heads, and the cfg has none"
-        raise DarknetError(Problem(graph.cfg.path, None, message))
+        raise DarknetError.at(graph.cfg.path, message)
     return sorted(graph.all(Yolo), key=lambda head: head.stride)
 
 

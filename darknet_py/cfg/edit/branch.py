@@ -6,7 +6,7 @@ The branch goes at the end of the cfg, so no layer changes its number and no rou
 import math
 from statistics import geometric_mean
 
-from ...errors import DarknetError, Problem
+from ...errors import DarknetError
 from ..graph import INPUT, Graph, Node
 from ..keys import keys_of
 from ..resolve import resolve
@@ -30,9 +30,7 @@ def with_head(cfg: Cfg, stride: int) -> Cfg:
         present = stride in [head.stride for head in heads]
         cause = "there is one already" if present else "no map of the backbone fits it"
         hint = f"possible strides: {', '.join(map(str, possible)) or 'none'}"
-        raise DarknetError(
-            Problem(cfg.path, None, f"cannot add a head at stride {stride}: {cause}", hint)
-        )
+        raise DarknetError.at(cfg.path, f"cannot add a head at stride {stride}: {cause}", hint)
 
     model = _neighbour(heads, stride)
     output = graph.feeder(model)

@@ -1,12 +1,13 @@
-"""Changes the classes of a cfg."""
+"""Changes the classes of a cfg, or other keys of its heads, with the `filters` that follow."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from ...errors import DarknetError, Problem
+from ... import limits
+from ...errors import DarknetError
+from ..graph import Graph
 from ..resolve import resolve
 from ..sections import AnchorHead, Connected, Yolo
 from ..syntax import Cfg
-from .coupled import with_head_values
 
 
 def with_classes(cfg: Cfg, classes: int, former: Sequence[int] = ()) -> Cfg:
@@ -17,9 +18,9 @@ def with_classes(cfg: Cfg, classes: int, former: Sequence[int] = ()) -> Cfg:
     graph = resolve(cfg)
     if not graph.all(AnchorHead):
         message = "it has no [yolo], [Gaussian_yolo] or [region] section"
-        raise DarknetError(Problem(cfg.path, None, message))
-    if not 0 < classes <= 1e6:
-        raise DarknetError(f"a model needs 1 to 1,000,000 classes, not {classes}")
+        raise DarknetError.at(cfg.path, message)
+    if not 0 < classes <= limits.CLASSES:
+        raise DarknetError(f"a model needs 1 to {limits.CLASSES:,} classes, not {classes}")
     values: dict[int, dict[str, object]] = {}
     for head in graph.all(AnchorHead):
         values[head.index] = {"classes": classes}
@@ -43,3 +44,17 @@ def with_outputs(cfg: Cfg, classes: int) -> Cfg:
         message = "the classes do not come from this layer alone, so they cannot be changed"
         raise DarknetError(graph.problem(last, None, message, f"make it give {classes} values"))
     return edited.cfg
+
+
+def with_head_values(graph: Graph, values: Mapping[int, Mapping[str, object]]) -> Cfg:
+    """Set keys of heads, given by layer index, and fit the convolution before each."""
+    edited = resolve(graph.cfg.with_values({index + 1: keys for index, keys in values.items()}))
+    filters: dict[int, dict[str, int]] = {}
+    for head in edited.all(AnchorHead):
+        conv = edited.feeder(head)
+        if conv:
+            filters[conv.index + 1] = {"filters": head.section.channels}
+        elif head.inputs[0].channels != head.section.channels:
+            message = "this head's channels do not come from one convolution, so they cannot change"
+            raise DarknetError(edited.problem(head, None, message))
+    return resolve(edited.cfg.with_values(filters)).require_sound().cfg

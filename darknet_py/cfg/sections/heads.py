@@ -64,11 +64,6 @@ class BoxHead(Head):
     resize: float = training_key(1.0, "largest zoom, in or out")
     random: float = training_key(0.0, "largest change of the input size; 1 means 1.4", 0, 10)
 
-    @property
-    def largest_growth(self) -> float:
-        """Of the input in training, or 0 if its size does not vary."""
-        return 1.4 if self.random == 1 else self.random
-
 
 @section_type
 class AnchorHead(BoxHead):

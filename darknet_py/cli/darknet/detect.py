@@ -17,9 +17,10 @@ from ...cfg.datafile import DataFile
 from ...cfg.sections import Region
 from ...datasets.labels import label_paths, write_labels
 from ...errors import DarknetError, UsageError, log
-from ...files import BOM, decode, locate, split_lines
+from ...files import BOM, decode, split_lines
 from ...models.model import Model
 from ...outputs import Outputs
+from ...paths import locate
 from ...predict import Classifier, Detector
 from ...vision.detections import Detections
 from ...vision.images import read_image
@@ -62,12 +63,6 @@ def _check_hier(hier: float, model: Model) -> None:
 def wants_window(args: Namespace) -> bool:
     """Darknet opens one unless it is told not to."""
     return sinks.has_display() and not (args.dont_show or args.benchmark)
-
-
-def detect(args: Namespace) -> int:
-    """`detector test` without a .data file."""
-    args.data = None
-    return test(args)
 
 
 def test(args: Namespace) -> int:

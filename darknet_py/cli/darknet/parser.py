@@ -29,7 +29,7 @@ DEMO = f"{DETECTING} c out_filename json_file_output prefix dontdraw_bbox time_l
 TRAIN = "clear gpus mjpeg_port"
 MODEL = "data cfg weights"
 COMMANDS = {
-    "detect": Command("detect.detect", "cfg weights image?", TEST),
+    "detect": Command("detect.test", "cfg weights image?", TEST),
     "detector test": Command("detect.test", f"{MODEL} image?", TEST),
     "detector demo": Command("demo.demo", f"{MODEL} video?", DEMO),
     "detector map": Command("score.mean_ap", MODEL, "thresh iou_thresh points letter_box"),
@@ -107,7 +107,7 @@ def _parser_of(name: str) -> ArgumentParser:
     for flag in COMMANDS[name].served:
         parser.add_argument(f"-{flag}", **FLAGS[flag])
     if name == "detect":
-        parser.set_defaults(thresh=0.24)
+        parser.set_defaults(thresh=0.24, data=None)
     return parser
 
 

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from ...cfg.datafile import DataFile
 from ...datasets import anchors
 from ...datasets.dataset import Dataset
-from ...errors import DarknetError, Problem, report
+from ...errors import DarknetError, report
 from ...evaluation import coco
 from ...evaluation.detecting import detect_all
 from ...evaluation.evaluate import score
@@ -90,9 +90,7 @@ def valid(args: Namespace) -> None:
     layout, folder = data.text("eval", "voc").lower(), Path(data.text("results", "results"))
     if layout in ("imagenet", "kitti", "bdd"):
         message = f"eval = {layout} is not supported"
-        raise DarknetError(
-            Problem(data.path, data.lines["eval"].number, message, "use voc or coco")
-        )
+        raise DarknetError.at(data.path, message, "use voc or coco", line=data.lines["eval"].number)
     dataset, detector = Dataset.of(args.data), open_detector(args, Detector)
     images = dataset.images("valid" if dataset.has("valid") else "train")
     detections = zip(images, detect_all(images, detector, coco.THRESHOLD, coco.NMS), strict=True)

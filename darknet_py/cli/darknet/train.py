@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from ...cfg.datafile import DataFile
 from ...datasets.dataset import Dataset
-from ...errors import DarknetError, Problem, log
+from ...errors import DarknetError, log
 from ...models.model import Model
 from ...outputs import Outputs
 from ...training.loop import Options, Step
@@ -40,7 +40,7 @@ def train(args: Namespace) -> int:
         done = f"{seen // net.batch:,} iterations of max_batches={net.max_batches}"
         message = f"nothing is left to do: it has had {done}"
         hint = "raise max_batches to train on, or add -clear to start counting from 0"
-        raise DarknetError(Problem(args.weights, None, message, hint))
+        raise DarknetError.at(args.weights, message, hint)
 
     def print_step(step: Step) -> None:
         hours = (net.max_batches - step.iteration) * step.seconds / 3600

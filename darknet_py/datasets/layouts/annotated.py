@@ -29,7 +29,7 @@ class AnnotatedLayout(NamedLabels):
         if lines := sum(not box.corners for box in shapes):
             log.warning("left out %d points and lines of %s, which are no boxes", lines, source)
         if lines == len(shapes):
-            raise DarknetError(Problem(source, None, "found no boxes in it"))
+            raise DarknetError.at(source, "found no boxes in it")
 
         root = source if source.is_dir() else source.parent
         listed = _image_sets(files or sorted(root.parent.glob("ImageSets/Main/*.txt")))
@@ -72,7 +72,7 @@ class AnnotatedLayout(NamedLabels):
                 hint = (
                     "the image was resized since, or its EXIF rotation was ignored when labelling"
                 )
-                raise DarknetError(Problem(entry.file, entry.line, message, hint))
+                raise DarknetError.at(entry.file, message, hint, line=entry.line)
             for label, corners, line in (box for box in entry.boxes if box.corners):
                 x1, y1, x2, y2 = shares = [a / b for a, b in zip(corners, size * 2, strict=True)]
                 is_fraction = 0 < max(corners) <= 1 and any(each % 1 for each in corners)
@@ -82,7 +82,7 @@ class AnnotatedLayout(NamedLabels):
                         f"the box {written} is not in pixels of {image}, which is {width}x{height}"
                     )
                     hint = "boxes count pixels from the top left"
-                    raise DarknetError(Problem(entry.file, entry.line, message, hint))
+                    raise DarknetError.at(entry.file, message, hint, line=entry.line)
                 labels.rows.append(
                     (self.numbers[label], (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1)
                 )

@@ -10,8 +10,8 @@ from typing import Self
 from ...errors import DarknetError, Problem, folded, report
 from ...files import blaming
 from ...models.names import Classes
+from ...paths import read_image_list
 from ...vision.headers import IMAGE_SUFFIXES
-from ...vision.lists import read_image_list
 from ..labels import Labels, read_image_labels
 
 SPLIT_WORDS = {
@@ -20,17 +20,8 @@ SPLIT_WORDS = {
 }  # fmt: skip
 # What may stand around such a word: obj_train_data, instances_val2017.json, test_set.
 FILLERS = {
-    "obj",
-    "data",
-    "set",
-    "images",
-    "labels",
-    "instances",
-    "annotations",
-    "coco",
-    "json",
-    "txt",
-}
+    "obj", "data", "set", "images", "labels", "instances", "annotations", "coco", "json", "txt",
+}  # fmt: skip
 FIT_CLASSES = (
     "`train --auto` fits a cfg to a dataset's classes, and so does `edit CFG --names FILE`"
 )
@@ -53,7 +44,7 @@ class Layout:
     def images(self, split: str) -> list[str]:
         """Raises if the split, or one of its images, is missing."""
         if not self.has(split):
-            raise DarknetError(Problem(self.path, None, f"it has no {split} images"))
+            raise DarknetError.at(self.path, f"it has no {split} images")
         return self.splits[split]
 
     @cached_property
@@ -68,7 +59,7 @@ class Layout:
     def class_labels(self, image: str) -> Labels:
         """An image's class, as a box around all of it."""
         hint = "a classifier learns from one folder of images for each class"
-        raise DarknetError(Problem(self.path, None, "it holds boxes, for a detector", hint))
+        raise DarknetError.at(self.path, "it holds boxes, for a detector", hint)
 
     def renumbered(self, names: list[str]) -> Self:
         """With the classes numbered as `names`, if its labels carry names that are all there."""
@@ -83,7 +74,7 @@ class Layout:
         own = self.classes_or_none(total, spare) or Classes(total)
         if own.total != total:
             message = f"it has {own.total} classes, but the model has {total} classes"
-            raise DarknetError(Problem(own.file or self.path, None, message, FIT_CLASSES))
+            raise DarknetError.at(own.file or self.path, message, FIT_CLASSES)
         return own
 
 
@@ -135,7 +126,7 @@ def images_in(source: Path, named_in: Path | None = None) -> list[str]:
         images = [entry.path for entry in entries]
     if not images:
         cause = "this folder holds no images" if source.is_dir() else "this list names no images"
-        raise DarknetError(Problem(source, None, cause))
+        raise DarknetError.at(source, cause)
     return images
 
 

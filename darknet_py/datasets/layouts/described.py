@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...cfg.datafile import DataFile, read_names
 from ...cfg.datayaml import DataYaml
-from ...errors import DarknetError, Problem, report
+from ...errors import DarknetError, report
 from ...models.names import Classes
 from ...paths import Start, start_of, tidy
 from ..labels import Labels, read_image_labels
@@ -77,7 +77,7 @@ class DataLayout(Layout):
                 message = (
                     f"the labels were numbered in this order, and {self.file.names} has another"
                 )
-                raise DarknetError(Problem(labelled_as, None, message, "make the two files equal"))
+                raise DarknetError.at(labelled_as, message, "make the two files equal")
 
     def class_labels(self, image: str) -> Labels:
         """As in Darknet, it is the name in the image's path; but not in the folders above DATA."""
@@ -89,9 +89,7 @@ class DataLayout(Layout):
             found = found or set(any_name.findall(part.casefold()))
         if len(found) != 1:
             message = f"its path holds {' and '.join(sorted(found)) or 'no class name'}"
-            raise DarknetError(
-                Problem(image, None, message, "put it in a folder named as its class")
-            )
+            raise DarknetError.at(image, message, "put it in a folder named as its class")
         return Labels([(numbers[found.pop()], 0.5, 0.5, 1, 1)], image, [0])
 
     @cached_property

@@ -4,9 +4,8 @@ from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 
-from ...errors import DarknetError, Problem
-from ...files import locate
-from ...paths import tidy
+from ...errors import DarknetError
+from ...paths import locate, tidy
 from .base import files_below, is_image, split_of
 from .formats import Annotated
 
@@ -68,11 +67,9 @@ class ImageFinder:
 
 
 def _lost(entry: Annotated, message: str) -> DarknetError:
-    return DarknetError(
-        Problem(
-            entry.file,
-            entry.line,
-            message,
-            "`convert --images DIR` takes the images from another folder",
-        )
+    return DarknetError.at(
+        entry.file,
+        message,
+        "`convert --images DIR` takes the images from another folder",
+        line=entry.line,
     )

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from ...cfg.datafile import read_names
-from ...errors import DarknetError, Problem, log
+from ...errors import DarknetError, log
 from ...models.names import Classes
 from ..labels import Labels, label_paths
 from .base import Layout, classes_named, images_in, is_image, split_named, split_of
@@ -44,7 +44,7 @@ class LabelFolder(Layout):
         if len(found) > 1:
             first, second, *_ = found.values()
             message = f"it names other classes than {second}"
-            raise DarknetError(Problem(first, None, message, "make them equal, or remove one"))
+            raise DarknetError.at(first, message, "make them equal, or remove one")
         return next((classes_named(list(names), file) for names, file in found.items()), None)
 
 
@@ -100,7 +100,7 @@ class ClassFolders(NamedLabels):
 
     def labels(self, image: str) -> Labels:
         hint = "a detector needs labels as YOLO, VOC, COCO, CVAT, LabelMe or Label Studio has them"
-        raise DarknetError(Problem(self.path, None, "found images in it, but no boxes", hint))
+        raise DarknetError.at(self.path, "found images in it, but no boxes", hint)
 
     def class_labels(self, image: str) -> Labels:
         return Labels([(self.numbers[self.class_of[image]], 0.5, 0.5, 1, 1)], image, [0])

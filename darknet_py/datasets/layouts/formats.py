@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 
 from ... import limits
 from ...cfg.keys import NUMBER
-from ...errors import DarknetError, Problem
+from ...errors import DarknetError
 from ...files import BOM, read_lines, read_text
 
 BOX_LIST = "a list of boxes"
@@ -54,9 +54,7 @@ def read_xml(path: Path) -> Annotations | None:
             read_text(path, limits.LIST_BYTES).text.lstrip(f"{BOM} \t\r\n")
         )
     except ElementTree.ParseError as error:
-        raise DarknetError(
-            Problem(path, error.position[0], "this XML is not well formed")
-        ) from None
+        raise DarknetError.at(path, "this XML is not well formed", line=error.position[0]) from None
     if root.tag == "annotations":
         return _cvat(root, path)
     return Annotations("VOC XML", [_voc(root, path)]) if root.tag == "annotation" else None
@@ -80,9 +78,9 @@ def load_json(path: Path) -> Any:
     try:
         return json.loads(read_text(path, limits.LIST_BYTES).text.lstrip(BOM), strict=False)
     except json.JSONDecodeError as error:
-        raise DarknetError(Problem(path, error.lineno, f"this is not JSON: {error.msg}")) from None
+        raise DarknetError.at(path, f"this is not JSON: {error.msg}", line=error.lineno) from None
     except RecursionError:
-        raise DarknetError(Problem(path, None, "this JSON is nested too deeply")) from None
+        raise DarknetError.at(path, "this JSON is nested too deeply") from None
 
 
 def require_coco(coco: Any, path: Path) -> dict[str, Any]:
@@ -100,7 +98,7 @@ def require_coco(coco: Any, path: Path) -> dict[str, Any]:
             message = (
                 f'expected COCO\'s "{part}": a list whose entries have {", ".join(sorted(keys))}'
             )
-            raise DarknetError(Problem(path, None, message))
+            raise DarknetError.at(path, message)
     return dict(coco)
 
 
@@ -130,7 +128,7 @@ def read_box_list(path: Path) -> Annotations:
             if len(corners) != 4 or not all(
                 re.fullmatch(r"-?(\d+\.?\d*|\.\d+)", c) for c in corners
             ):
-                raise DarknetError(Problem(path, number, f"'{word[:60]}' is not x1,y1,x2,y2,class"))
+                raise DarknetError.at(path, f"'{word[:60]}' is not x1,y1,x2,y2,class", line=number)
             boxes.append(Box(label.strip(), [float(each) for each in corners], number))
         images.append(Annotated([image], boxes, path, number))
     return Annotations(BOX_LIST, images)
@@ -143,7 +141,7 @@ def _voc(root: ElementTree.Element, path: Path) -> Annotated:
         text = element.findtext(name, "").strip()
         if not NUMBER.fullmatch(text) or not math.isfinite(float(text)):
             message = f"<{name}> is {text!r}, not a number"
-            raise DarknetError(Problem(path, None, message, "give it in pixels"))
+            raise DarknetError.at(path, message, "give it in pixels")
         return float(text)
 
     boxes = []
@@ -152,7 +150,7 @@ def _voc(root: ElementTree.Element, path: Path) -> Annotated:
             number(each, f"bndbox/{name}") for name in ("xmin", "ymin", "xmax", "ymax")
         )
         if not (label := _name(each.findtext("name", ""))):
-            raise DarknetError(Problem(path, None, "an <object> has no <name>"))
+            raise DarknetError.at(path, "an <object> has no <name>")
         left, top, right, bottom = _around([x1, y1, x2, y2])
         # Many tools write a 0 at the image's edge, which needs no word about clipping.
         boxes.append(Box(label, [left and left - 1, top and top - 1, right, bottom]))
@@ -167,7 +165,7 @@ def _voc(root: ElementTree.Element, path: Path) -> Annotated:
 def _cvat(root: ElementTree.Element, path: Path) -> Annotations:
     if root.find("track") is not None:
         hint = 'export the task as "CVAT for images", YOLO or COCO, with its images'
-        raise DarknetError(Problem(path, None, "it holds tracks in a video", hint))
+        raise DarknetError.at(path, "it holds tracks in a video", hint)
     images = []
     for image in root.findall("image"):
         with _blaming_entry(path, image.attrib):
@@ -210,7 +208,7 @@ def _coco(coco: dict[str, Any], path: Path) -> Annotations:
             size = int(entry.get("width") or 0), int(entry.get("height") or 0)
             file = str(entry["file_name"])
             if entry["id"] in images:
-                raise DarknetError(Problem(path, None, f"two images have the id {entry['id']}"))
+                raise DarknetError.at(path, f"two images have the id {entry['id']}")
             images[entry["id"]] = Annotated([file], [], path, None, size if all(size) else None)
     for entry in coco["annotations"]:
         with _blaming_entry(path, entry, "has the unlisted id"):
@@ -291,4 +289,4 @@ def _blaming_entry(path: Path, entry: object, missing: str = "lacks") -> Iterato
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         cause = f"{missing} {error}" if isinstance(error, KeyError) else "is malformed"
         message = f"the entry {json.dumps(entry)[:150]} {cause}"
-        raise DarknetError(Problem(path, None, message)) from None
+        raise DarknetError.at(path, message) from None

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ... import limits
 from ...cfg.datayaml import is_yaml
-from ...errors import DarknetError, Problem, log
+from ...errors import DarknetError, log
 from ...files import StrPath, read_lines, read_text
 from ..split import for_each
 from .annotated import AnnotatedLayout
@@ -20,13 +20,8 @@ from .formats import Annotations, read_box_list, read_json, read_xml
 READERS = {".xml": read_xml, ".json": read_json}
 LIST_SUFFIXES = ".txt", ".csv", ".list", ".lst"
 ROBOFLOW_BOX_LIST = "_annotations.txt"
-NOT_BOXES = (
-    "captions_",
-    "person_keypoints_",
-    "image_info_",
-    "panoptic_",
-    "stuff_",
-)  # of COCO's files
+# How those of COCO's files start that hold no boxes.
+NOT_BOXES = "captions_", "person_keypoints_", "image_info_", "panoptic_", "stuff_"
 SETS_TRAIN = re.compile(r"(?im)^\W*(train|val|valid|validation)\W*[:=]")
 LAYOUTS = "give a .data file, a data.yaml, or the folder that a labelling tool exported"
 
@@ -44,13 +39,11 @@ def _of_file(path: Path, images: Path | None) -> Layout:
     if is_yaml(path):
         return YamlLayout(path)
     if suffix in (".zip", ".tar", ".gz", ".7z", ".rar"):
-        raise DarknetError(
-            Problem(path, None, "this is an archive", "unpack it, and give the folder")
-        )
+        raise DarknetError.at(path, "this is an archive", "unpack it, and give the folder")
     if suffix in READERS:
         if not (annotations := READERS[suffix](path)):
             message = "expected the annotations of VOC, COCO, CVAT, LabelMe or Label Studio"
-            raise DarknetError(Problem(path, None, message, LAYOUTS))
+            raise DarknetError.at(path, message, LAYOUTS)
         return AnnotatedLayout(path, [annotations], [], images)
     if suffix not in LIST_SUFFIXES:
         return DataLayout(path)
@@ -86,7 +79,7 @@ def _of_folder(root: Path, images_folder: Path | None) -> Layout:
         layout, kind = ClassFolders(_innermost(root, images), images), "class folders"
         if not layout.splits:
             found = "images, but no labels" if images else "no images"
-            raise DarknetError(Problem(root, None, f"found {found} in it", LAYOUTS))
+            raise DarknetError.at(root, f"found {found} in it", LAYOUTS)
     log.info("reading %s as %s", root, kind)
     return layout
 
@@ -100,7 +93,7 @@ def _description(root: Path, files: list[Path]) -> Path | None:
     found = found if len({file.parent for file in found}) > 1 else _usual(found)
     if len(found) > 1:
         message = f"it holds both {found[0].relative_to(root)} and {found[1].relative_to(root)}"
-        raise DarknetError(Problem(root, None, message, "give the one that you mean"))
+        raise DarknetError.at(root, message, "give the one that you mean")
     return found[0] if found else None
 
 

@@ -94,9 +94,7 @@ def _bias(arrays: dict[str, Array]) -> Array:
 
 def _per_channel(node: Node[Layer]) -> bool:
     """Whether the layer has parameters for each input channel, and keeps the channels apart."""
-    if isinstance(node.section, Convolutional):
-        return node.section.groups == node.inputs[0].channels == node.shape.channels > 1
-    return isinstance(node.section, Batchnorm)
+    return node.is_depthwise or isinstance(node.section, Batchnorm)
 
 
 def _leading(before: int, after: int) -> Indices:

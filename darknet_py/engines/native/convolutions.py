@@ -25,10 +25,6 @@ Conv = Node[Convolutional]
 SOURCE_FLOATS = 64_000  # a task reads its inputs again for each block, so they must fit a cache
 
 
-def _is_depthwise(conv: Conv) -> bool:
-    return 1 < conv.section.groups == conv.section.filters == conv.inputs[0].channels
-
-
 def _with_positive_scales(filters: Filters) -> Filters:
     """The same convolution, in which the largest sum gives the largest output."""
     signs = np.copysign(1, filters.scale)
@@ -102,9 +98,9 @@ class Convolutions:
         residual = layout.map(shortcut.sources[1]) if shortcut else None
         if pool := layout.pooled.get(conv.index):
             filters = _with_positive_scales(filters)
-        target = self._band(conv) if _is_depthwise(conv) else layout.map((pool or conv).index)
+        target = self._band(conv) if conv.is_depthwise else layout.map((pool or conv).index)
         output = planner.output(target, section.activation, filters.scale, filters.bias, residual)
-        if _is_depthwise(conv):
+        if conv.is_depthwise:
             return self._depthwise(conv, filters, output)
         if conv.index not in self.packed:
             winograd = winograd_pays(conv) and not pool

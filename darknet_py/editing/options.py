@@ -1,13 +1,19 @@
-"""Fits a cfg's anchors to a dataset, and shows the result."""
+"""The options of `edit` that need more than the cfg: the classes, and anchors fitted to data."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
+from .. import limits
+from ..cfg.datafile import class_numbers
 from ..cfg.edit.anchors import with_anchors, yolo_heads
 from ..cfg.resolve import resolve
 from ..cfg.syntax import Cfg
 from ..datasets.anchors import Coverage, box_sizes, fit_anchors
 from ..datasets.dataset import Dataset
+from ..errors import DarknetError
 from ..files import StrPath
+from ..models.names import Classes, Names, former_classes
 from ..outputs import Writer
 from ..vision.charts import anchor_chart
 
@@ -25,3 +31,23 @@ def with_fitted_anchors(cfg: Cfg, data: StrPath, seed: int) -> tuple[Cfg, str, W
         f"  after:  {Coverage.of(sizes, after)}"
     )
     return with_anchors(cfg, after), report, lambda path: path.write_bytes(chart)
+
+
+def edited_classes(
+    old: Classes, names: Names, total: int | None, keep: Sequence[str]
+) -> tuple[Classes, list[int]]:
+    """The new classes, and the old number of each, or -1."""
+    new = old
+    if names is not None:
+        new = Classes.given(names, total)
+    elif total is not None and total != old.total:
+        new = Classes(total)
+    if not 0 < new.total <= limits.CLASSES:
+        raise DarknetError(f"a model needs 1 to {limits.CLASSES:,} classes, not {new.total}")
+    former = former_classes(old, new)
+    if not keep:
+        return new, former
+    labels = new.labels
+    chosen = class_numbers(keep, labels)
+    kept = new._replace(total=len(chosen), names=[labels[each] for each in chosen])
+    return kept, [former[each] for each in chosen]
