@@ -25,16 +25,20 @@ class Library:
     permute: Any = staticmethod(np.transpose)
 
     def sigmoid(self, x: Values) -> Values:
+        """The logistic function."""
         return 1 / (1 + np.exp(-x))
 
     def softmax(self, x: Values) -> Values:
+        """Along the last axis."""
         powers = np.exp(x - self.largest(x))
         return powers / powers.sum(-1, keepdims=True)
 
     def largest(self, x: Values, axis: int = -1) -> Values:
+        """The axis stays, with a length of 1."""
         return x.max(axis, keepdims=True)
 
     def join(self, *parts: Values) -> Values:
+        """Along the last axis."""
         return np.concatenate(parts, -1)
 
 
@@ -50,6 +54,8 @@ class Grid(NamedTuple):
 
 
 class Decoder(Generic[S]):
+    """The decode that all anchor heads share. A subclass changes the parts that differ."""
+
     def __init__(self, section: S, library: Library) -> None:
         self.section, self.library = section, library
 
@@ -72,6 +78,7 @@ class Decoder(Generic[S]):
         return self.library.sigmoid(slots[..., self.section.box_fields :])
 
     def boxes(self, slots: Values, grid: Grid) -> Values:
+        """Centre and size, as fractions of the input."""
         centre = (grid.cells + self.offset(slots)) / grid.size
         return self.library.join(centre, self.growth(slots) * grid.anchors)
 
@@ -82,6 +89,7 @@ class Decoder(Generic[S]):
         return objectness, objectness * probabilities[..., 1:]
 
     def candidates(self, slots: Values, grid: Grid) -> Values:
+        """The box, the gate and the scores of each slot."""
         return self.library.join(self.boxes(slots, grid), *self.scores(slots))
 
     def least_objectness(self, threshold: float) -> float:
@@ -91,11 +99,14 @@ class Decoder(Generic[S]):
 
 
 class YoloDecoder(Decoder[Y]):
+    """`[yolo]`, with `scale_x_y` and `new_coords`."""
+
     def squash(self, values: Values) -> Values:
         """With `new_coords`, the convolution before has applied the logistic."""
         return values if self.section.new_coords else self.library.sigmoid(values)
 
     def widen(self, offset: Values) -> Values:
+        """With `scale_x_y`, a centre can reach past its cell."""
         scale = self.section.scale_x_y
         return offset if scale == 1 else offset * scale - (scale - 1) / 2
 
@@ -113,6 +124,8 @@ class YoloDecoder(Decoder[Y]):
 
 
 class GaussianDecoder(YoloDecoder[sections.GaussianYolo]):
+    """`[Gaussian_yolo]`, in which an uncertainty follows each of the four box values."""
+
     def offset(self, slots: Values) -> Values:
         return self.widen(self.library.sigmoid(slots[..., 0:4:2]))
 
@@ -120,6 +133,7 @@ class GaussianDecoder(YoloDecoder[sections.GaussianYolo]):
         return self.library.exp(slots[..., 4:8:2])
 
     def uncertainty(self, slots: Values) -> Values:
+        """Of x, y, width and height, from 0 to 1."""
         return self.library.sigmoid(slots[..., 1:8:2])
 
     def boxes(self, slots: Values, grid: Grid) -> Values:
@@ -133,6 +147,8 @@ class GaussianDecoder(YoloDecoder[sections.GaussianYolo]):
 
 
 class RegionDecoder(Decoder[sections.Region]):
+    """`[region]`, whose anchors count cells, and whose classes may share a softmax."""
+
     tree: Any = None  # torch's `Hierarchy`, if the section has a tree
 
     def anchor_unit(
@@ -164,6 +180,7 @@ class RegionDecoder(Decoder[sections.Region]):
 
 
 def decoder_for(section: sections.AnchorHead, library: Library) -> Any:
+    """The decoder of this kind of head, for numpy's arrays or torch's."""
     if isinstance(section, sections.Yolo):
         gaussian = isinstance(section, sections.GaussianYolo)
         return (GaussianDecoder if gaussian else YoloDecoder)(section, library)  # type: ignore[arg-type]

@@ -123,6 +123,7 @@ def explaining_memory(hint: str = "lower width and height in the cfg") -> Iterat
 
 
 def describe(problems: tuple[Problem, ...]) -> str:
+    """Each problem with its hint, up to `MOST_SHOWN` of them."""
     lines = [str(problem) for problem in problems[:MOST_SHOWN]]
     if len(problems) > MOST_SHOWN:
         lines.append(f"... and {len(problems) - MOST_SHOWN} more")

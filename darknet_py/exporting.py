@@ -78,11 +78,13 @@ def export(
 def _require_agreement(
     model: Plan, contents: bytes, inputs: list[tuple[int, int, int, int]], out: Path
 ) -> None:
-    module, runtime = Deployed(model, opencv_pixels=False), OnnxRuntime(contents)
+    module = Deployed(model, opencv_pixels=False)
+    runtime = OnnxRuntime(contents)
     for shape in inputs:
         x = torch.rand(shape, generator=torch.Generator().manual_seed(0))
         with torch.no_grad():
-            expected, actual = module(x).numpy(), runtime.run(x.numpy())
+            expected = module(x).numpy()
+            actual = runtime.run(x.numpy())
         if actual.shape != expected.shape or not np.allclose(actual, expected, 2e-3, 2e-3):
             message = f"ONNX Runtime and torch disagree on a {shape} input, so it was not kept"
             raise DarknetError.at(out, message)

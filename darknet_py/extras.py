@@ -26,6 +26,7 @@ plugin_files: list[str] = []  # that this command has loaded
 
 
 def installed(module: str) -> bool:
+    """Asking does not import it."""
     return find_spec(module) is not None
 
 

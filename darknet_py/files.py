@@ -22,6 +22,8 @@ RENAME_PAUSES = 0.05, 0.2, 0.75, 2  # seconds
 
 
 class Text(NamedTuple):
+    """A file's text, with the encoding to write it back in."""
+
     text: str
     encoding: str
 
@@ -143,6 +145,7 @@ def _rename(draft: Path, target: Path) -> None:
 
 
 def write_text(path: StrPath, text: str, encoding: str = "utf-8") -> None:
+    """The file appears whole or not at all, and its line endings are the text's."""
     with replacing(path) as draft:
         draft.write_bytes(text.encode(encoding, "surrogateescape"))
 
@@ -154,6 +157,7 @@ class UniqueStems:
         self.uses: Counter[str] = Counter()
 
     def take(self, stem: str) -> str:
+        """The stem itself, or with a number if it is taken."""
         self.uses[stem.casefold()] += 1
         uses = self.uses[stem.casefold()]
         return stem if uses == 1 else self.take(f"{stem}-{uses}")

@@ -25,9 +25,11 @@ class Start(NamedTuple):
     prefix: str = ""
 
     def locate(self, path: str) -> str:
+        """Where a path then leads."""
         return os.path.join(self.folder, path.removeprefix(self.prefix))
 
     def finds(self, paths: Iterable[str]) -> tuple[str, ...]:
+        """Those of the places that exist."""
         places = (self.locate(path) for path in paths)
         return tuple(os.path.abspath(place) for place in places if os.path.exists(place))
 

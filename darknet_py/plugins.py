@@ -45,7 +45,8 @@ def section(name: str) -> Callable[[T], T]:
             raise DarknetError(f"[{name}] must be a subclass of nn.Module")
         declared = type(kind.__name__, (FromModule,), {"name": name, **_declaration(kind)})
         # Pickle finds the section's type through the user's class.
-        declared.__module__, declared.__qualname__ = kind.__module__, f"{kind.__qualname__}.Section"
+        declared.__module__ = kind.__module__
+        declared.__qualname__ = f"{kind.__qualname__}.Section"
         kind.Section = section_type(declared)  # type: ignore[attr-defined]
         return kind
 
@@ -91,7 +92,8 @@ def _declaration(kind: type[nn.Module]) -> dict[str, Any]:
             if name.lower() in keys_of(Layer) or hasattr(FromModule, name.lower()):
                 raise DarknetError(f"{kind.__name__} cannot have a key {name}: every layer uses it")
             field = name.lower()
-            arguments[name], types[field] = field, _key_type(kind, parameter)
+            arguments[name] = field
+            types[field] = _key_type(kind, parameter)
             attributes[field] = key(parameter.default, "")
         elif parameter.kind is parameter.VAR_POSITIONAL:
             channels = -1
@@ -145,6 +147,7 @@ class FromModule(Layer):
 
     @staticmethod
     def module(node: Node["FromModule"]) -> nn.Module:  # type: ignore[override]
+        """The user's module, which gets copies of its inputs if it would change them."""
         module = node.section.maker.make(node.section, node.inputs)
         if _trace(node.section, node.inputs).in_place:
             module.register_forward_pre_hook(_copied)

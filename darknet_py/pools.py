@@ -25,6 +25,7 @@ class Job(Generic[R]):
         self._running.acquire()
 
     def run(self) -> None:
+        """Make the call on this thread, and keep its result or its error."""
         try:
             if not self.cancelled:
                 self._value = self.function()
@@ -34,10 +35,12 @@ class Job(Generic[R]):
         self._running.release()
 
     def wait(self) -> None:
+        """Until it has run."""
         with self._running:
             return
 
     def result(self) -> R:
+        """Wait, and then return what the call returned, or raise what it raised."""
         self.wait()
         if self._error:
             raise self._error
@@ -45,6 +48,8 @@ class Job(Generic[R]):
 
 
 class Pool:
+    """So many threads, which take jobs in the order in which they came."""
+
     def __init__(self, purpose: str, count: int) -> None:
         self._jobs: SimpleQueue[Job[Any] | None] = SimpleQueue()
         self._threads = [
@@ -55,10 +60,12 @@ class Pool:
             thread.start()
 
     def submit(self, function: Callable[[], R]) -> Job[R]:
+        """The call is made when a thread is free."""
         self._jobs.put(job := Job(function))
         return job
 
     def close(self) -> None:
+        """End the threads, after the jobs that are waiting."""
         for _ in self._threads:
             self._jobs.put(None)
         for thread in self._threads:

@@ -31,7 +31,9 @@ class DataFile:
 
     @classmethod
     def read(cls, path: StrPath) -> "DataFile":
-        file, warnings = cls(Path(path), {}, {}), []
+        """Lines that set nothing draw a warning."""
+        file = cls(Path(path), {}, {})
+        warnings = []
         for number, text in read_lines(path, comment=COMMENT):
             if text.startswith("["):
                 hint = "the .data file comes first, then the cfg"
@@ -70,9 +72,11 @@ class DataFile:
         return key in self.lines
 
     def text(self, key: str, default: str) -> str:
+        """A key's value, with / for any backslash."""
         return self.lines[key].value.replace("\\", "/") if self.has(key) else default
 
     def count(self, key: str) -> int | None:
+        """A key's whole number, or None if it is not set."""
         if not self.has(key):
             return None
         value = self.lines[key].value
@@ -93,10 +97,12 @@ class DataFile:
 
     @property
     def names(self) -> Path | None:
+        """The file of class names, if it gives one."""
         key = next((key for key in ("names", "labels") if key in self.lines), "names")
         return self.file(key) if self.has(key) else None
 
     def problem(self, key: str, message: str, hint: str = "") -> Problem:
+        """One at the key's line."""
         return Problem(
             self.path, self.lines[key].number if key in self.lines else None, message, hint
         )
@@ -123,6 +129,7 @@ def read_names(path: StrPath, classes: int | None = None, *, spare: bool = False
 
 
 def write_names(path: StrPath, names: list[str]) -> None:
+    """One on each line, in UTF-8."""
     write_text(path, "".join(f"{name}\n" for name in names))
 
 

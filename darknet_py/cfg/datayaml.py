@@ -33,7 +33,8 @@ class DataYaml:
             root = loader.get_single_node()
             document = loader.construct_document(root) if root else None
         except (yaml.YAMLError, RecursionError) as error:
-            mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", "")
+            mark = getattr(error, "problem_mark", None)
+            cause = getattr(error, "problem", "")
             hint = "check the indentation and the quotes, and write paths with / for \\"
             message = f"this is not YAML: {cause or 'it holds a character that YAML forbids'}"
             raise DarknetError.at(Path(path), message, hint, line=mark and mark.line + 1) from None
@@ -54,7 +55,8 @@ class DataYaml:
     @property
     def names(self) -> list[str]:
         """With only a count, the classes are called by their numbers."""
-        names, count = self.values.get("names"), "".join(self.texts("nc"))
+        names = self.values.get("names")
+        count = "".join(self.texts("nc"))
         if not names and count.isdecimal() and 0 < float(count) <= limits.CLASSES:
             return [str(number) for number in range(int(count))]
         if isinstance(names, dict):

@@ -20,6 +20,8 @@ INPUT = -1  # the index under which layer 0 finds the image
 
 @dataclass(frozen=True)
 class Node(Generic[L]):
+    """One layer: its section's keys, the layers that it reads, and the shapes in and out."""
+
     index: int
     section: L
     block: Block
@@ -41,6 +43,7 @@ class Node(Generic[L]):
 
     @property
     def floats(self) -> int:
+        """How many values the weights file holds for it."""
         return sum(tensor.total for tensor in self.tensors)
 
     @property
@@ -50,21 +53,26 @@ class Node(Generic[L]):
         return 1 < groups == self.inputs[0].channels == self.shape.channels
 
     def with_section(self, section: K) -> "Node[K]":
+        """A copy with these keys. It also tells a type checker which kind they are."""
         return cast("Node[K]", replace(self, section=section))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
 class Graph:
+    """`nodes[i]` is layer i. Unless it is `sound`, some shapes are guesses."""
+
     cfg: Cfg
     net: Net
     nodes: tuple[Node[Layer], ...]
     problems: tuple[Problem, ...]
 
     def all(self, kind: type[K]) -> list[Node[K]]:
+        """The layers of this kind, or of a subclass of it, in order."""
         return [cast("Node[K]", node) for node in self.nodes if isinstance(node.section, kind)]
 
     @property
     def floats(self) -> int:
+        """How many values a whole weights file holds."""
         return sum(node.floats for node in self.nodes)
 
     @property
@@ -85,6 +93,7 @@ class Graph:
 
     @property
     def detects(self) -> bool:
+        """Whether it finds boxes. Else it is a classifier, or has no head."""
         return bool(self.all(BoxHead))
 
     @property
@@ -99,6 +108,7 @@ class Graph:
 
     @property
     def classes(self) -> int:
+        """Without a head, the number of values that it gives."""
         if self.detects:
             return self.all(BoxHead)[-1].section.classes
         return (self.heads or self.nodes)[-1].shape.total
@@ -171,9 +181,11 @@ class Graph:
 
     @property
     def sound(self) -> bool:
+        """Whether its layers can run: no problem is an error."""
         return all(problem.severity != "error" for problem in self.problems)
 
     def require_sound(self) -> "Graph":
+        """Raise all its errors together, if it has any."""
         if errors := [problem for problem in self.problems if problem.severity == "error"]:
             raise DarknetError(*errors)
         return self

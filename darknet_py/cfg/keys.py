@@ -23,6 +23,8 @@ NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
 class Key(NamedTuple):
+    """A declared key. `field` is its name in the section's class."""
+
     field: str
     type: Any
     default: Any
@@ -30,6 +32,7 @@ class Key(NamedTuple):
 
 
 def keys_of(kind: type[Section]) -> dict[str, Key]:
+    """By their names in a cfg."""
     return _declared_keys(cast(Hashable, kind))
 
 
@@ -59,7 +62,8 @@ def misspelt(name: str, known: list[str]) -> str | None:
 
 def read_section(kind: type[S], block: Block, path: Path | None) -> tuple[S, list[Problem]]:
     """The section, with defaults in place of faulty values, and all that is wrong with it."""
-    keys, values = keys_of(kind), {}
+    keys = keys_of(kind)
+    values = {}
     faults: list[tuple[int, Fault]] = []
     for line in block.lines:
         try:
@@ -85,9 +89,11 @@ def _severity(key: Key) -> Severity:
 
 def _check_unread(kind: type[Section], block: Block, line: Line) -> None:
     """Raise a Fault for a line that sets nothing, unless it is known to be harmless."""
-    keys, name = keys_of(kind), line.key
+    keys = keys_of(kind)
+    name = line.key
     if name is None:
-        text, word = line.value[:60], re.split(r"[^\w]", line.value)[0]
+        text = line.value[:60]
+        word = re.split(r"[^\w]", line.value)[0]
         if text.startswith("["):
             raise Fault(None, f"the header '{text}' lacks its ]")
         if re.fullmatch(r"[-\d\s.,]*\d[-\d\s.,]*", line.value):
@@ -137,7 +143,8 @@ def _read_value(line: Line, key: Key, path: Path | None, remarks: list[Fault]) -
         return kind(value)
 
     if get_origin(key.type) is Literal:
-        choices, otherwise = list(get_args(key.type)), ""
+        choices = list(get_args(key.type))
+        otherwise = ""
         if key.type == Activation and line.value.lower() not in choices:
             load_installed_plugins()
             choices += OWN_ACTIVATIONS

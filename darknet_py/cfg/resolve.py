@@ -88,7 +88,8 @@ class _Builder:
             shape = inputs[0]
         aligned = next((s for s in sources if self.shapes[s].size == shape.size), sources[0])
         step = section.step or _step_between(self.shapes[aligned], shape)
-        self.shapes[index], self.strides[index] = shape, self.strides[aligned] * step
+        self.shapes[index] = shape
+        self.strides[index] = self.strides[aligned] * step
         self.nodes.append(Node(index, section, block, sources, inputs, shape, self.strides[index]))
         self.problems += problems
 

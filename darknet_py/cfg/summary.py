@@ -5,10 +5,12 @@ from .sections import AnchorHead, Convolutional, Layer, Maxpool
 
 
 def bflops(graph: Graph) -> float:
+    """Billions of operations for one image, counted as Darknet counts them."""
     return sum(node.section.flops(*node.inputs) for node in graph.nodes) / 1e9
 
 
 def summary(graph: Graph) -> str:
+    """A line for each layer, then the totals and the heads."""
     row = "{:>5} {:>5}  {:<15} {:<26} {:>14}  {:>14} {:>12} {:>7}".format
     lines = [row("layer", "line", "section", "", "input", "output", "parameters", "BFLOPs")]
     for node in graph.nodes:

@@ -96,10 +96,12 @@ class Block:
         return min(setting, key=lambda line: line.other_case, default=None)
 
     def line_of(self, key: str | None) -> int:
+        """The number of the line that sets `key`, or else of the header."""
         found = self.find(key)
         return found.number if found else self.line
 
     def values(self) -> dict[str, str]:
+        """The text of each key that is set."""
         return {
             line.key: line.value for line in self.lines if line.key and line is self.find(line.key)
         }
@@ -119,12 +121,14 @@ class Cfg:
 
     @classmethod
     def read(cls, path: StrPath) -> "Cfg":
+        """The file may have any encoding and any line endings."""
         if Path(path).suffix in (".weights", ".data"):
             raise DarknetError.at(Path(path), "expected a cfg here", ORDER)
         text, encoding = read_text(path, comment=CFG_COMMENT)
         return cls(text, Path(path), encoding)
 
     def write(self, path: StrPath) -> None:
+        """In the encoding that it was read in. It replaces what is there."""
         write_text(path, self.text, self.encoding)
 
     def __str__(self) -> str:
@@ -169,6 +173,7 @@ class Cfg:
         return replace(self, text="".join(rows), edited=True)
 
     def with_appended(self, text: str) -> "Cfg":
+        """With more text at the end, in the cfg's own line endings."""
         longer = self._ended(self.text) + text.replace("\n", self._newline)
         return replace(self, text=longer, edited=True)
 

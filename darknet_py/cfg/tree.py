@@ -10,10 +10,13 @@ from ..files import read_lines
 
 @dataclass(frozen=True)
 class Tree:
+    """Each class's parent, which comes before it."""
+
     parents: tuple[int, ...]  # -1 for a root
 
     @classmethod
     def read(cls, path: Path) -> "Tree":
+        """Each line has a name, and its parent's number."""
         parents: list[int] = []
         for number, line in read_lines(path):
             parent = line.split()[-1]

@@ -32,6 +32,7 @@ def _own_options(args: Namespace) -> dict[str, Any]:
 
 
 def detect(args: Namespace) -> int:
+    """Print the boxes in each source, and write the outputs that were asked for."""
     from ..cfg.datafile import class_numbers
     from ..outputs import Outputs
     from ..predict import Detector
@@ -42,11 +43,14 @@ def detect(args: Namespace) -> int:
     model, sources = _split_model(args.words)
     if args.out and args.labels and Path(args.out).resolve() == Path(args.labels).resolve():
         raise UsageError("--labels needs a folder of its own, for images with no boxes drawn")
-    items, failures = list(expand(sources)), sinks.Failures()
+    items = list(expand(sources))
+    failures = sinks.Failures()
     inputs = [*model, *sources, args.names, *saving.files_of(items)]
-    outputs, names = Outputs("results", inputs, args.overwrite), saving.FileNames(items)
+    outputs = Outputs("results", inputs, args.overwrite)
+    names = saving.FileNames(items)
     with ExitStack() as stack:
-        files, shown = [], [sinks.printer()]
+        files = []
+        shown = [sinks.printer()]
         if args.json:
             files.append(stack.enter_context(saving.json_file(outputs, args.json)))
         if args.out:
@@ -80,6 +84,7 @@ def detect(args: Namespace) -> int:
 
 
 def classify(args: Namespace) -> int:
+    """Print the likeliest classes of each image."""
     from ..outputs import Outputs
     from ..predict import Classifier
     from ..vision.results import writing_json_list
@@ -88,7 +93,8 @@ def classify(args: Namespace) -> int:
     from .sinks import Failures
 
     model, sources = _split_model(args.words)
-    items, failures = list(expand(sources)), Failures()
+    items = list(expand(sources))
+    failures = Failures()
     if args.json:
         inputs = [*model, *sources, args.names, *files_of(items)]
         Outputs("results", inputs, args.overwrite).claim_report(args.json)
@@ -106,6 +112,7 @@ def classify(args: Namespace) -> int:
 
 
 def evaluate(args: Namespace) -> None:
+    """Print a model's scores on a dataset."""
     from ..datasets.dataset import Dataset
     from ..evaluation.coco import evaluate_coco
     from ..evaluation.evaluate import ReportPage, score
@@ -139,6 +146,7 @@ def evaluate(args: Namespace) -> None:
 
 
 def export(args: Namespace) -> None:
+    """Write an .onnx or a .weights file."""
     from ..exporting import export
 
     path = export(**_own_options(args))
@@ -148,6 +156,7 @@ def export(args: Namespace) -> None:
 
 
 def download(args: Namespace) -> None:
+    """Fetch the named official files, or list them all."""
     from ..models import zoo
 
     for name in args.names:
@@ -158,6 +167,7 @@ def download(args: Namespace) -> None:
 
 
 def summary(args: Namespace) -> None:
+    """Print a cfg's layers, and draw them if asked."""
     from ..cfg.summary import summary
     from ..models.model import Model
 
@@ -174,6 +184,7 @@ def summary(args: Namespace) -> None:
 
 
 def check(args: Namespace) -> None:
+    """Print the statistics and the problems. Any error makes the command fail."""
     from ..checking import Checkup
 
     checkup = Checkup(**_own_options(args))
@@ -188,18 +199,21 @@ def check(args: Namespace) -> None:
 
 
 def edit(args: Namespace) -> None:
+    """Write an edited model, and print what changed."""
     from ..editing.edit import edit
 
     print(edit(**_own_options(args)))
 
 
 def transfer(args: Namespace) -> None:
+    """Carry weights across an edit that was made by hand."""
     from ..editing.transfer import transfer
 
     print(transfer(**_own_options(args)))
 
 
 def partial(args: Namespace) -> None:
+    """Write a backbone file."""
     from ..editing.transfer import write_partial
 
     write_partial(**_own_options(args))
@@ -207,6 +221,7 @@ def partial(args: Namespace) -> None:
 
 
 def train(args: Namespace) -> None:
+    """Train, or with --preview only draw the first batches."""
     options = _own_options(args)
     if options.pop("preview"):
         from ..training.preview import preview
@@ -215,7 +230,8 @@ def train(args: Namespace) -> None:
         refuse_unused(
             "with --preview", resume=args.resume, old_cfg=args.old_cfg, serve=args.serve, **hardware
         )
-        out, seed = args.out or "runs/preview", args.seed or 0
+        out = args.out or "runs/preview"
+        seed = args.seed or 0
         recipe = {key: options[key] for key in ("overwrite", "auto", "epochs")}
         print(*preview(args.data, args.cfg, out, seed=seed, **recipe), sep="\n")
         return
@@ -228,6 +244,7 @@ def train(args: Namespace) -> None:
 
 
 def convert(args: Namespace) -> None:
+    """Write a dataset in Darknet's layout."""
     from ..datasets.convert import convert
 
     data, images, boxes, names = convert(**_own_options(args))

@@ -27,7 +27,8 @@ class _AboveTheBar(logging.Handler):
         self.warned: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        message, bars = printable(record.getMessage()), sys.modules.get("tqdm")
+        message = printable(record.getMessage())
+        bars = sys.modules.get("tqdm")
         if message not in self.warned:
             (bars.tqdm.write if bars else print)(message, file=sys.stderr)
         if record.levelno == logging.WARNING:
@@ -58,6 +59,7 @@ def run() -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command in `argv`, by default the program's own, and return its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
     _set_up_output()
     stderr: Any = _Printable(sys.stderr)
@@ -87,7 +89,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _set_up_output() -> None:
-    log.handlers, log.propagate = [_AboveTheBar()], False
+    log.handlers = [_AboveTheBar()]
+    log.propagate = False
     log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -17,18 +17,21 @@ EPILOG = "Darknet's own command lines work too: detector, classifier, partial an
 
 
 def fraction(text: str) -> float:
+    """An argument from 0 to 1."""
     if not 0 <= float(text) <= 1:
         raise ArgumentTypeError(f"{text} is not between 0 and 1")
     return float(text)
 
 
 def size(text: str) -> tuple[int, int]:
+    """An argument like 640x480, or one number for both sides."""
     if not (sides := re.fullmatch(r"(\d+)(?:[xX](\d+))?", text)):
         raise ArgumentTypeError(f"{text} is not WIDTHxHEIGHT")
     return int(sides[1]), int(sides[2] or sides[1])
 
 
 def words_between_commas(text: str) -> list[str]:
+    """An argument like cat,dog."""
     return [each.strip() for each in text.split(",") if each.strip()]
 
 
@@ -36,6 +39,7 @@ NAME_LIST = {"type": words_between_commas, "action": "extend", "default": [], "m
 
 
 def seconds(text: str) -> float:
+    """An argument from 0 up, which may be inf."""
     if not float(text) >= 0:
         raise ArgumentTypeError(f"{text} is not a number of seconds")
     return float(text)
@@ -185,12 +189,14 @@ def _add_training(command: Callable[..., Callable[..., Any]]) -> None:
 
 
 def natural(text: str) -> int:
+    """An argument that is a whole number from 0 up."""
     if not text.isdecimal():
         raise ArgumentTypeError(f"{text} is not a whole number from 0 up")
     return int(text)
 
 
 def parse(words: list[str]) -> Namespace:
+    """The options. Their `run` is the command's function."""
     root = ArgumentParser(
         "darknet-py", description="Run, edit and train Darknet models.", epilog=EPILOG
     )

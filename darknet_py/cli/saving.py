@@ -35,6 +35,7 @@ LONGEST_NAME = 60
 
 
 def files_of(items: Iterable[Item]) -> list[Path]:
+    """The sources that are files, which no output may replace."""
     sources = (item.source if isinstance(item, Video) else item for item in items)
     sources = (source.file if isinstance(source, Pages) else source for source in sources)
     return [source for source in sources if isinstance(source, Path)]
@@ -189,7 +190,8 @@ def labels(
 
     `classes` has the model's numbers and their names, in the order to write them in.
     """
-    listed, wanted = out / "classes.txt", [*classes.values()]
+    listed = out / "classes.txt"
+    wanted = [*classes.values()]
     if listed.is_file() and read_names(listed) != wanted and not outputs.overwrite:
         hint = "give the same --classes as before, choose another folder, or add --overwrite"
         raise DarknetError.at(listed, "the labels here have other classes", hint)
@@ -200,7 +202,8 @@ def labels(
     labelled: dict[Path, Origin] = {}
 
     def write(image: Image, found: Detections) -> None:
-        source, copy = Path(found.origin.name), out / names.of_image(found.origin)
+        source = Path(found.origin.name)
+        copy = out / names.of_image(found.origin)
         is_file = found.origin.frame is None and os.path.isfile(source)
         in_place = is_file and source.parent.samefile(out)
         label_file = (source if in_place else copy).with_suffix(".txt")

@@ -68,6 +68,8 @@ def pump(
 
 
 def printer() -> Sink:
+    """A sink that prints each frame's boxes, above any progress bar."""
+
     def write(image: Image, found: Detections) -> None:
         bars = sys.modules.get("tqdm")
         (bars.tqdm.write if bars and sys.stdout.isatty() else print)(found.shown().describe())
@@ -78,6 +80,7 @@ def printer() -> Sink:
 
 
 def has_display() -> bool:
+    """Whether a window can be opened."""
     return sys.platform != "linux" or bool(
         os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
     )

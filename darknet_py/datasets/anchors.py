@@ -17,11 +17,14 @@ RESTARTS, ROUNDS = 8, 100
 
 
 class Coverage(NamedTuple):
+    """How well some anchors fit some boxes."""
+
     mean_iou: float  # of each box with its best anchor
     recall: float  # the share of boxes that some anchor overlaps by more than half
 
     @classmethod
     def of(cls, sizes: Floats, anchors: Sequence[Anchor] | Floats) -> "Coverage":
+        """Both are rows of width and height."""
         best = shape_iou(sizes, np.array(anchors, float)).max(1)
         return cls(float(best.mean()), float((best > 0.5).mean()))
 
@@ -50,6 +53,7 @@ def cluster(sizes: Floats, count: int, seed: int = 0) -> Floats:
 
 
 def fit_anchors(sizes: Floats, count: int, seed: int = 0) -> list[Anchor]:
+    """As `cluster`, in whole pixels and with no two alike."""
     anchors: list[Anchor] = []
     for width, height in cluster(sizes, count, seed).tolist():
         anchors.append(rounded(width, height, anchors))
@@ -65,7 +69,8 @@ def _k_means(sizes: Floats, count: int, random: np.random.Generator) -> Floats:
         nearest = shape_iou(sizes, centres).argmax(1)
         members = np.bincount(nearest, minlength=count)[:, None]
         sums = np.stack([np.bincount(nearest, side, count) for side in sizes.T], 1)
-        before, centres = centres, np.where(members, sums / members.clip(1), centres)
+        before = centres
+        centres = np.where(members, sums / members.clip(1), centres)
         if np.allclose(before, centres, rtol=1e-3):
             break
     return centres

@@ -99,7 +99,8 @@ def _double(split: Split, names: list[str], row: int, earlier: int) -> Problem:
     name, earlier_name = (names[int(split.rows[each, 0])] for each in (row, earlier))
     where = f"on line {line}" if (line := split.place(earlier)[1]) else "before it"
     if name == earlier_name:
-        message, hint = f"this box of class {name} repeats the one {where}", "remove one"
+        message = f"this box of class {name} repeats the one {where}"
+        hint = "remove one"
     else:
         message = f"this box has the class {name}, and the same box {where} has {earlier_name}"
         hint = "keep the right one, unless the object is both"

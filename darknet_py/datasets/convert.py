@@ -44,7 +44,8 @@ def convert(
     """
     if valid is not None and not 0 <= valid <= 1:
         raise DarknetError(f"the share of validation images must be 0 to 1, not {valid}")
-    dataset, out = Dataset.of(source, images), Path(out)
+    dataset = Dataset.of(source, images)
+    out = Path(out)
     if dataset.layout.has("valid") or dataset.layout.has("test"):
         refuse_unused("on a dataset that has its own split", valid=valid, seed=seed)
     dataset = replace(dataset, share=HELD_OUT if valid is None else valid, seed=seed or 0)
@@ -53,13 +54,17 @@ def convert(
     files: dict[Path, Writer] = {}
     keys = [f"classes = {classes.total}", "names = obj.names", "backup = backup"]
     keys += [] if dataset.layout.has_boxes else ["labels = obj.names"]
-    stems, sources, boxes = UniqueStems(), [], 0
+    stems = UniqueStems()
+    sources = []
+    boxes = 0
     for name in filter(dataset.has, SPLITS):
         if not dataset.images(name):
             continue
-        split, listed = dataset.load(name, dataset.layout.has_boxes, classes.total), []
+        split = dataset.load(name, dataset.layout.has_boxes, classes.total)
+        listed = []
         for index, image in enumerate(map(Path, split.images)):
-            stem, rows = stems.take(image.stem), split.labels(index)
+            stem = stems.take(image.stem)
+            rows = split.labels(index)
             if dataset.layout.has_boxes:
                 files[out / f"images/{stem}.txt"] = partial(write_labels, rows=rows.tolist())
                 listed.append(f"images/{stem}{image.suffix}")

@@ -18,11 +18,13 @@ def held_out(images: list[str], share: float, seed: int) -> set[str]:
     original_of: dict[bytes, bytes] = {}
     lots = {}
     for image in sorted(images):
-        contents, copy = digest_of(image), ROBOFLOW_COPY.fullmatch(os.path.basename(image))
+        contents = digest_of(image)
+        copy = ROBOFLOW_COPY.fullmatch(os.path.basename(image))
         original = original_of.setdefault(contents, os.fsencode(copy[1]) if copy else contents)
         lots[image] = int.from_bytes(hashlib.sha256(b"%d" % seed + original).digest()[:6]) / 2**48
     drawn = sorted(set(lots.values()))
-    below, wanted = sum(lot < share for lot in drawn), share * len(drawn)
+    below = sum(lot < share for lot in drawn)
+    wanted = share * len(drawn)
     if 0 < share < 1 and not wanted / 1.5 <= below <= min(1.5 * wanted, len(drawn) - 1):
         # Among few images the lots may fall unevenly, so the lowest ones are counted off.
         share = drawn[min(max(round(wanted), 1), len(drawn) - 1)]

@@ -44,7 +44,8 @@ def read_image_labels(image: str, keypoints: bool = False) -> Labels | None:
 
 def read_labels(path: str, keypoints: bool = False) -> Labels:
     """A longer line is a polygon, which counts as its box; or with `keypoints`, a box and those."""
-    labels, problems = Labels([], path, []), []
+    labels = Labels([], path, [])
+    problems = []
     for number, line in read_lines(path, comment="#"):
         if text := line.partition("#")[0].strip():
             try:

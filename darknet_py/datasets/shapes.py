@@ -36,7 +36,8 @@ def _background(random: np.random.Generator, width: int, height: int) -> Image:
     image = cv2.resize(blotches.astype(np.uint8), (width, height), interpolation=cv2.INTER_CUBIC)
     for _ in range(random.integers(4, 16)):
         path = random.uniform(0, (width, height)) + random.normal(0, width / 7, (3, 2)).cumsum(0)
-        colour, thickness = random.integers(0, 256, 3).tolist(), int(random.integers(1, 3))
+        colour = random.integers(0, 256, 3).tolist()
+        thickness = int(random.integers(1, 3))
         cv2.polylines(image, [path.astype(np.int32)], False, colour, thickness, cv2.LINE_AA)
     return image
 
@@ -45,22 +46,26 @@ def draw_scene(
     random: np.random.Generator, size: tuple[int, int], sides: tuple[float, float], tries: int = 30
 ) -> tuple[Image, Floats]:
     """A drawing and its label rows. Shapes are `sides` pixels across, and never overlap."""
-    image, boxes = _background(random, *size), np.zeros((0, 4))
+    image = _background(random, *size)
+    boxes = np.zeros((0, 4))
     labels: list[int] = []
     for side in sides[0] * (sides[1] / sides[0]) ** random.random(tries):
-        label, angle = int(random.integers(len(NAMES))), np.pi / 2 + random.uniform(-TILT, TILT)
+        label = int(random.integers(len(NAMES)))
+        angle = np.pi / 2 + random.uniform(-TILT, TILT)
         turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
         centre = random.uniform(side / 2 + 1, np.subtract(size, side / 2 + 1))
         points = _outline(NAMES[label]) @ turn * side / 2 + centre
         box = np.concatenate([points.min(0), points.max(0)])[None]
         if iou_matrix(box, boxes).any():
             continue
-        behind, colour = image[int(centre[1]), int(centre[0])], random.integers(0, 256, 3)
+        behind = image[int(centre[1]), int(centre[0])]
+        colour = random.integers(0, 256, 3)
         while np.abs(colour - behind).sum() < 150:
             colour = random.integers(0, 256, 3)
         corners = np.rint((points - 0.5) * 16).astype(np.int32)
         cv2.fillPoly(image, [corners], colour.tolist(), cv2.LINE_AA, 4)
-        boxes, labels = np.concatenate([boxes, box]), [*labels, label]
+        boxes = np.concatenate([boxes, box])
+        labels = [*labels, label]
     noisy = (image + random.normal(0, 3, image.shape)).clip(0, 255).astype(np.uint8)
     return noisy, np.column_stack([labels, to_centres(boxes) / (size * 2)])
 

@@ -34,7 +34,10 @@ class Split:
     @classmethod
     def read(cls, images: list[str], labels_of: Callable[[str], Labels | None]) -> "Split":
         """Boxes are clipped to their image. An image without a label file shows no object."""
-        values, lines, starts, files = array("f"), array("i"), [0], []
+        values = array("f")
+        lines = array("i")
+        starts = [0]
+        files = []
         for labels in for_each(images, labels_of):
             if labels:
                 values.extend(chain.from_iterable(labels.rows))

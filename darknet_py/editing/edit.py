@@ -62,7 +62,8 @@ def edit(
         refuse_unused("without --prune", data=data)
     elif not (model.weights and data):
         raise UsageError("--prune needs the trained --weights, and --data with images like theirs")
-    old, new_names = model.graph, names is not None
+    old = model.graph
+    new_names = names is not None
     sets_classes = classes or new_names  # which may be the repair that the cfg needs
     if model.weights or not sets_classes:
         old.require_sound()

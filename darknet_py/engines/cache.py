@@ -17,6 +17,7 @@ ABANDONED_SECONDS = 3600
 
 
 def hash_of(*parts: bytes | memoryview) -> str:
+    """A short name for these bytes."""
     digest = hashlib.sha256()
     for part in parts:
         digest.update(part)
@@ -24,6 +25,7 @@ def hash_of(*parts: bytes | memoryview) -> str:
 
 
 def find(key: str) -> Path | None:
+    """The entry with this key, if there is one and it is whole."""
     with suppress(OSError, DarknetError):
         for entry in (cache_folder() / "compiled").glob(f"{key}-*"):
             if entry.name == f"{key}-{digest_of(entry).hex()[:32]}":
@@ -35,6 +37,7 @@ def find(key: str) -> Path | None:
 
 
 def read(key: str) -> bytes | None:
+    """The contents of the entry that `find` gives."""
     entry = find(key)
     with suppress(OSError):  # another process may remove it
         return entry.read_bytes() if entry else None
@@ -42,6 +45,7 @@ def read(key: str) -> bytes | None:
 
 
 def store(key: str, contents: bytes | memoryview) -> Path | None:
+    """The new entry, or None if the cache cannot be written."""
     entry = cache_folder() / "compiled" / f"{key}-{hash_of(contents)}"
     try:
         with replacing(entry) as draft:

@@ -35,7 +35,8 @@ class Deployed(nn.Module):
         if self.converts_pixels:
             order = rgb_order(self.net.graph.net.shape.channels)
             x = torch.stack([x[:, channel] for channel in order], 1) / 255
-        size, maps = (x.shape[3], x.shape[2]), self.net(x)
+        size = (x.shape[3], x.shape[2])
+        maps = self.net(x)
         heads: list[Any] = list(self.heads)
         if not heads:
             return maps[0].float().flatten(1)

@@ -12,6 +12,7 @@ from .table import Choice
 
 
 def open_engine(model: Plan | Exported, choice: Choice) -> Engine:
+    """A model that is not an export is first made one, in memory."""
     if isinstance(model, Exported):
         with reading_export(model):
             return OnnxRuntime(model.contents)
@@ -21,6 +22,8 @@ def open_engine(model: Plan | Exported, choice: Choice) -> Engine:
 
 
 class OnnxRuntime(Engine):
+    """It takes the contents of an .onnx file."""
+
     name = "onnxruntime"
 
     def __init__(self, model: bytes) -> None:
@@ -31,4 +34,5 @@ class OnnxRuntime(Engine):
         return np.concatenate([self.run(image[None]) for image in rgb_planes(pixels)])
 
     def run(self, planes: Array) -> Array:
+        """On the network's own input, (N, C, H, W) RGB in 0..1."""
         return self.session.run(None, {"images": planes})[0]

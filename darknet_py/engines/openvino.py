@@ -32,6 +32,8 @@ PRECISIONS = {"float32": ("f32", "FP32"), "bfloat16": ("bf16", "BF16"), "int8": 
 
 
 class OpenVino(Engine):
+    """It keeps a queue of requests, and each call borrows one."""
+
     name = "openvino"
 
     def __init__(self, load: Loader, on_planes: bool = False) -> None:
@@ -50,9 +52,11 @@ class OpenVino(Engine):
             return self.many
 
     def requests(self) -> queue.SimpleQueue[Any]:
+        """Those that are idle."""
         with self.lock:
             if self.idle is None:
-                compiled, self.idle = self.load("LATENCY"), queue.SimpleQueue()
+                compiled = self.load("LATENCY")
+                self.idle = queue.SimpleQueue()
                 for _ in range(compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")):
                     self.idle.put(compiled.create_infer_request())
             return self.idle
@@ -79,10 +83,12 @@ class OpenVino(Engine):
 
 @once
 def core() -> Any:
+    """The process's one entrance to OpenVINO."""
     return import_extra("openvino").Core()
 
 
 def settings(precision: str) -> dict[str, Any]:
+    """For compiling. Raises if the processor lacks the precision."""
     kind, capability = PRECISIONS[precision]
     if capability not in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
         raise DarknetError(f"the openvino engine has no {precision} on this processor")
@@ -91,8 +97,10 @@ def settings(precision: str) -> dict[str, Any]:
 
 
 def open_engine(model: Plan | Exported, choice: Choice) -> OpenVino:
+    """From the cache, or else converted, compiled and then stored there."""
     precision, calibration = choice.precision, choice.calibration
-    config, ov = settings(precision), import_extra("openvino")
+    config = settings(precision)
+    ov = import_extra("openvino")
     if isinstance(model, Exported):
         with reading_export(model):
             read = core().read_model(model.contents)
@@ -107,7 +115,8 @@ def open_engine(model: Plan | Exported, choice: Choice) -> OpenVino:
 
     key = _key(model, precision, calibration)
     cached = not model.graph.has_own_code  # which may have changed without our knowing
-    entry, first = cache.find(key) if cached else None, None
+    entry = cache.find(key) if cached else None
+    first = None
     if entry is None:
         converted = _convert(model)
         converted = _quantize(converted, calibration) if calibration else converted
@@ -166,7 +175,8 @@ def _convert(model: Plan) -> Any:
 
 
 def _quantize(converted: Any, calibration: Calibration) -> Any:
-    nncf, samples = import_extra("nncf"), list(calibration())
+    nncf = import_extra("nncf")
+    samples = list(calibration())
     if not samples:
         raise DarknetError("int8 needs at least one image to calibrate on")
     nncf.disable_logging()
@@ -192,10 +202,12 @@ def _int8_sums_saturate() -> bool:
 
 def _decode_operations(converted: Any) -> list[str]:
     """The names of all that follows the last convolutions. Boxes need more than 8 bits."""
-    names, waiting = set(), list(converted.get_results())
+    names = set()
+    waiting = list(converted.get_results())
     while waiting:
         operation = waiting.pop()
-        name, kind = operation.get_friendly_name(), operation.get_type_name()
+        name = operation.get_friendly_name()
+        kind = operation.get_type_name()
         if name not in names and "Convolution" not in kind:
             names.add(name)
             waiting += [value.get_node() for value in operation.input_values()]

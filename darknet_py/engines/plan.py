@@ -28,6 +28,7 @@ class Filters:
 
     @property
     def kernel(self) -> Array:
+        """(filters, channels, height, width), however it is stored."""
         return self.stored.reshape(-1, *self.stored.shape[-3:])[: len(self.scale)]
 
 

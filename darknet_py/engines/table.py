@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 
 class Abilities(NamedTuple):
+    """One engine's row of the table."""
+
     module: str  # with its `open_engine`
     library: str
     precisions: tuple[str, ...]

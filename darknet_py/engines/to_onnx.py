@@ -40,7 +40,8 @@ class Suppression(nn.Module):
         rows = _take(rows, rows[:, :, 5:].max(2).values.topk(count).indices)
         scores, place = rows[:, :, 5:].flatten(1).topk(count)
         slot = torch.floor((place.float() + 0.5) / self.classes)
-        label, boxes = place.float() - slot * self.classes, _take(rows, slot.long())[:, :, :4]
+        label = place.float() - slot * self.classes
+        boxes = _take(rows, slot.long())[:, :, :4]
         half = boxes[:, :, 2:] / 2
         corners = torch.cat([boxes[:, :, :2] - half, boxes[:, :, :2] + half], 2)
 
@@ -62,7 +63,8 @@ class Suppression(nn.Module):
         """As in `vision.nms`."""
         left, top, right, bottom = (corners[:, :, side : side + 1] for side in range(4))
         across, down = _Spans(left, right), _Spans(top, bottom)
-        shared, area = across.shared() * down.shared(), (right - left) * (bottom - top)
+        shared = across.shared() * down.shared()
+        area = (right - left) * (bottom - top)
         iou = shared / (area + area.transpose(1, 2) - shared + 1e-30)
         if self.exponent is None:
             return iou
@@ -74,7 +76,8 @@ class _Spans:
     """Along one axis, each box (N, boxes, 1) against each."""
 
     def __init__(self, low: Tensor, high: Tensor) -> None:
-        self.lows, self.highs = (low, low.transpose(1, 2)), (high, high.transpose(1, 2))
+        self.lows = (low, low.transpose(1, 2))
+        self.highs = (high, high.transpose(1, 2))
 
     def shared(self) -> Tensor:
         return (torch.min(*self.highs) - torch.max(*self.lows)).relu()
@@ -92,6 +95,7 @@ def _take(rows: Tensor, chosen: Tensor) -> Tensor:
 
 
 def exported_module(model: Plan) -> nn.Module:
+    """The network with its decode, and with NMS if the model has a threshold."""
     network = Deployed(model, opencv_pixels=False)
     if model.spec.threshold is None:
         return network
@@ -107,7 +111,8 @@ def to_onnx(
         raise DarknetError(f"an ONNX file holds at most {MOST_PARAMETERS:,} parameters")
     if opset is not None and opset not in OPSETS:
         raise UsageError(f"the opset must be {OPSETS[0]} to {OPSETS[-1]}")
-    spec, module = model.spec, exported_module(model)
+    spec = model.spec
+    module = exported_module(model)
     output = (
         "boxes" if spec.threshold is not None else "candidates" if spec.detects else "probabilities"
     )

@@ -20,10 +20,13 @@ T = TypeVar("T")
 
 
 def open_engine(model: Plan, choice: Choice) -> Engine:
+    """On the device and in the precision that were chosen."""
     return Torch(model, choice.precision, choice.device)
 
 
 class Torch(Engine):
+    """Runs `Deployed`, one batch at a time."""
+
     name = "torch"
 
     def __init__(self, model: Plan, precision: str, device: str) -> None:
@@ -34,7 +37,8 @@ class Torch(Engine):
         self.module = Deployed(model)
         place(self.module, self.device, self.dtype)
         if self.device.type == "cuda":
-            self.batch, self.workers = 8, min(cores(), 8) + 1
+            self.batch = 8
+            self.workers = min(cores(), 8) + 1
         self.replays: dict[int, Callable[[Tensor], Tensor]] = {}
         self.pool = torch.cuda.graph_pool_handle() if self.device.type == "cuda" else None
 
@@ -63,7 +67,9 @@ class Torch(Engine):
 
     def _capture(self, example: Tensor) -> Callable[[Tensor], Tensor]:
         """Record the kernels once. At batch 1, launching them costs more than running them."""
-        fixed_input, graph, stream = example.clone(), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        fixed_input = example.clone()
+        graph = torch.cuda.CUDAGraph()
+        stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with autotuned(), true_float32():
             with torch.cuda.stream(stream):  # cuDNN picks its algorithms, which cannot be recorded

@@ -114,7 +114,8 @@ def advise(
 
 
 def _largest_loss(losses: Losses, confused: Counter[tuple[int, int]], subject: Subject) -> Advice:
-    worst, names = max(losses.by_kind, key=lambda loss: loss.gain), losses.result.matches.names
+    worst = max(losses.by_kind, key=lambda loss: loss.gain)
+    names = losses.result.matches.names
     if worst.gain < WORTH_SAYING:
         return Advice(
             "No kind of error costs half a point. To learn more, score the model on harder images, "

@@ -36,6 +36,8 @@ MOST_PER_CLASS = 100  # the evaluation looks no further
 
 @dataclass(frozen=True)
 class CocoEvaluation:
+    """COCO's figures as fractions, and the detections in COCO's layout."""
+
     figures: dict[str, float]  # -1 where the set has no such box
     images: int
     truths: int
@@ -47,6 +49,7 @@ class CocoEvaluation:
 def coco_records(
     found: Detections, image_id: Any, category_ids: list[int]
 ) -> Iterator[dict[str, Any]]:
+    """One for each detection, with its box clipped to the image."""
     corners = found.xyxy.clip(0, found.image_size * 2).astype(float)
     boxes = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]).round(3).tolist()
     for box, (_, score, class_id) in zip(boxes, found, strict=True):
@@ -62,8 +65,10 @@ def evaluate_coco(
     data: AnyData, detector: Detector, instances: StrPath, split: str | None = None
 ) -> CocoEvaluation:
     """Score a dataset's validation images against a COCO annotation file."""
-    library, path = import_extra("faster_coco_eval"), Path(instances)
-    truth, dataset = require_coco(load_json(path), path), Dataset.of(data)
+    library = import_extra("faster_coco_eval")
+    path = Path(instances)
+    truth = require_coco(load_json(path), path)
+    dataset = Dataset.of(data)
     meeting = dataset.meet(detector.names)
     categories = _category_ids(coco_classes(truth), meeting.names, path)
     name, warnings = dataset.to_score(split)
@@ -114,7 +119,8 @@ def _split_of(
     truth: dict[str, Any], ids: dict[str, Any], categories: list[int], path: Path
 ) -> Split:
     """The annotations of the images that have these ids, without crowds."""
-    numbers, by_image = {each: n for n, each in enumerate(categories)}, defaultdict(list)
+    numbers = {each: n for n, each in enumerate(categories)}
+    by_image = defaultdict(list)
     for each in truth["annotations"]:
         if each["category_id"] in numbers and not each.get("iscrowd"):
             by_image[each["image_id"]].append((numbers[each["category_id"]], *each["bbox"]))

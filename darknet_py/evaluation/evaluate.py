@@ -108,7 +108,8 @@ class ReportPage:
         self, folder: StrPath, overwrite: bool, data: object, cfg: object, weights: object
     ) -> None:
         """The commands on the page name the data and the model, as far as they are paths."""
-        self.path, self.outputs = Path(folder, "index.html"), Outputs("results", (), overwrite)
+        self.path = Path(folder, "index.html")
+        self.outputs = Outputs("results", (), overwrite)
         if os.path.isfile(folder):
             raise DarknetError.at(Path(folder), "this is a file", "give a folder")
         self.outputs.claim(self.path)

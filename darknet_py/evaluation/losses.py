@@ -107,7 +107,8 @@ class Losses:
 
     def _mending(self, kind: int) -> float:
         """Of the errors that mean a truth without a hit, the most confident becomes its hit."""
-        matches, wrong = self.result.matches, self.kinds == kind
+        matches = self.result.matches
+        wrong = self.kinds == kind
         candidates = np.flatnonzero(wrong & (self._aims >= 0))
         candidates = candidates[~matches.found(self.kinds == HIT)[self._aims[candidates]]]
         confidence = matches.rows["confidence"]
@@ -127,11 +128,13 @@ class Losses:
         """
         result, rows = self.result, self.result.matches.rows
         kept = (self.kinds != EXCUSED) & np.logical_not(removed)
-        labels, hits = rows["class_id"][kept], self.kinds[kept] == HIT
+        labels = rows["class_id"][kept]
+        hits = self.kinds[kept] == HIT
         # This key sorts by class and then by falling confidence, as the table is sorted.
         new = np.sort(2.0 * added - (1 if confidence is None else confidence))
         places = np.searchsorted(2.0 * labels - rows["confidence"][kept], new)
-        labels, hits = np.insert(labels, places, np.sort(added)), np.insert(hits, places, True)
+        labels = np.insert(labels, places, np.sort(added))
+        hits = np.insert(hits, places, True)
         precisions = Ranking(labels, hits).average_precisions(
             result.matches.truth_counts, result.points
         )

@@ -59,7 +59,8 @@ class Matches:
         difficult: Split | None = None,
     ) -> "Matches":
         """`detections` has one entry for each image of the split, and is read only once."""
-        packed, sizes = bytearray(), np.zeros((len(split), 2), np.intc)
+        packed = bytearray()
+        sizes = np.zeros((len(split), 2), np.intc)
         for index, found in zip(range(len(split)), detections, strict=True):
             packed += _rows_of(found, index, split, difficult).tobytes()
             sizes[index] = found.image_size

@@ -34,8 +34,10 @@ class Matrix(NamedTuple):
 
 def findings(result: Evaluation, spec: Spec, subject: Subject) -> dict[str, Any]:
     """A classifier's answers come as boxes around the whole image."""
-    losses, matches = Losses(result), result.matches
-    confused, faults = confusions(losses), label_faults(losses, LABEL_FAULTS)
+    losses = Losses(result)
+    matches = result.matches
+    confused = confusions(losses)
+    faults = label_faults(losses, LABEL_FAULTS)
     scenes = ordered_map(partial(fault_scene, matches), faults, cores())
     found = {
         "result": result,

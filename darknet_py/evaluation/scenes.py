@@ -51,7 +51,8 @@ def whole_scene(losses: Losses, index: int) -> Scene:
 
 def fault_scene(matches: Matches, fault: LabelFault) -> Scene:
     """The surroundings of a detection, with the labels there."""
-    index, box = int(fault.detection["image"]), fault.detection["box"].astype(float)
+    index = int(fault.detection["image"])
+    box = fault.detection["box"].astype(float)
     size = matches.image_sizes[index]
     sides = np.minimum(max(SURROUNDINGS * (box[2:] * size).max(), 48) / size, 1)
     low = (box[:2] - sides / 2).clip(0, 1 - sides)

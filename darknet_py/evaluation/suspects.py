@@ -61,7 +61,8 @@ def label_faults(losses: Losses, most: int) -> list[LabelFault]:
     chosen = np.flatnonzero(
         (rows["confidence"] > CONFIDENT) & np.isin(kinds, [WRONG_CLASS, POOR_BOX, BACKGROUND])
     )
-    suspects, swapped = rows[chosen], kinds[chosen] == WRONG_CLASS
+    suspects = rows[chosen]
+    swapped = kinds[chosen] == WRONG_CLASS
     lead = suspects["confidence"] - swapped * support[suspects["other_truth"]]
     alone = np.maximum(suspects["overlap"], suspects["other_overlap"]) < APART
     likeliness = lead * _trust(losses)[chosen] * (swapped | alone)
@@ -80,7 +81,8 @@ def label_faults(losses: Losses, most: int) -> list[LabelFault]:
 
 def _trust(losses: Losses) -> NDArray[np.float32]:
     """For each detection: the share of hits among those of its class that are as confident."""
-    labels, hits = losses.result.matches.rows["class_id"], losses.kinds == HIT
+    labels = losses.result.matches.rows["class_id"]
+    hits = losses.kinds == HIT
     trust = np.zeros(len(labels), np.float32)
     bounds = np.searchsorted(labels, np.arange(len(losses.result.matches.names) + 1, dtype=np.intc))
     for start, end in zip(bounds, bounds[1:], strict=False):

@@ -36,7 +36,8 @@ def accuracy(
     def answers() -> Iterator[Detections]:
         bar = tqdm(stream, "evaluating", len(split), leave=False, unit="image", disable=None)
         for (image, result), truth in zip(bar, split.rows, strict=True):
-            labels, size = numbers[result.class_id], (image.shape[1], image.shape[0])
+            labels = numbers[result.class_id]
+            size = (image.shape[1], image.shape[0])
             among.append(truth[0] in labels)
             best = Detections(truth[None, 1:], result.probability[:1], labels[:1], size, names)
             yield best[best.class_id >= 0]

@@ -14,6 +14,7 @@ BUSY = 408, 429, 500, 502, 503, 504  # HTTP statuses that may pass
 
 
 def cached_path(name: str) -> Path:
+    """Where an official file lies, once it is downloaded."""
     return cache_folder() / "weights" / (f"{name}.weights" if name in MODELS else name)
 
 

@@ -33,6 +33,7 @@ class Spec:
 
     @classmethod
     def of(cls, graph: Graph, names: list[str]) -> "Spec":
+        """A classifier crops, and a detector stretches unless its cfg says `letter_box=1`."""
         spec = cls(graph.net.shape, "crop", names, graph.detects, graph.nms_exponent)
         return spec.with_letterbox(graph.net.letter_box and graph.detects)
 
@@ -44,6 +45,7 @@ class Spec:
         return replace(self, resize="letterbox" if letterbox else unpadded)
 
     def metadata(self) -> dict[str, str]:
+        """As an export stores it."""
         nms = {} if self.threshold is None else {"threshold": json.dumps(self.threshold)}
         return nms | {
             "darknet_py_format": str(METADATA_FORMAT if nms else 1),
@@ -57,6 +59,8 @@ class Spec:
 
 @dataclass(frozen=True)
 class Loaded:
+    """A cfg with its weights."""
+
     spec: Spec
     graph: Graph
     weights: Weights
@@ -74,6 +78,8 @@ class Loaded:
 
 @dataclass(frozen=True)
 class Exported:
+    """An .onnx file that `export` wrote."""
+
     spec: Spec
     path: Path
     contents: bytes

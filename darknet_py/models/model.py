@@ -20,7 +20,8 @@ from .names import Classes, Names, guess_classes, own_classes
 class HoldsModel(Protocol):
     """A `Darknet` or a `Model`. This module cannot name the first without importing torch."""
 
-    def as_model(self) -> "Model": ...
+    def as_model(self) -> "Model":
+        """Its graph, weights and names as they are now."""
 
 
 AnyCfg = StrPath | Cfg | Graph | HoldsModel
@@ -65,6 +66,7 @@ class Model:
         return cls.of(cfg, weights, names)
 
     def as_model(self) -> Self:
+        """Itself."""
         return self
 
     def checked(self, *also_fatal: Severity) -> Self:

@@ -11,6 +11,8 @@ V3, V4_PRE, V4 = (
 
 
 class Official(NamedTuple):
+    """One file. Its name follows each mirror's address."""
+
     size: int
     mirrors: tuple[str, ...]
     sha256: str | None = None  # where none is published, only the size is checked

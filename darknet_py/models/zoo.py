@@ -26,6 +26,7 @@ def bundled_cfg(name: StrPath) -> Path:
 
 
 def bundled_names(name: StrPath) -> Path:
+    """The user's own file if there is one; else a bare name like coco means our list."""
     return _own_or_bundled(name, "data", ".names")
 
 

@@ -15,7 +15,8 @@ def _plse(x: Tensor) -> Tensor:
 
 
 def _stair(x: Tensor) -> Tensor:
-    whole, half = x.floor(), (x / 2).floor()
+    whole = x.floor()
+    half = (x / 2).floor()
     return half + (whole - 2 * half) * (x - whole)
 
 

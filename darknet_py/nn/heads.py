@@ -30,10 +30,14 @@ Y = TypeVar("Y", bound=sections.Yolo, covariant=True)
 
 
 class Head(nn.Module):
+    """A layer whose input the network returns. `size` is always that of the network's input."""
+
     def decode(self, x: Tensor, size: Size) -> Tensor:
+        """From its input to its candidates."""
         raise NotImplementedError
 
     def loss(self, x: Tensor, targets: Tensor, size: Size, seen: int) -> Terms:
+        """The terms of a head that has a loss by itself. `seen` counts training images."""
         raise DarknetError(f"[{type(self).__name__.lower()}] is for inference only")
 
 
@@ -46,6 +50,7 @@ class AnchorHead(Head, Generic[S]):
         self.decoder = decoder_for(node.section, TORCH)
 
     def slots(self, x: Tensor) -> Tensor:
+        """From a map (N, anchors x fields, height, width)."""
         return x.float().permute(0, 2, 3, 1).reshape(x.shape[0], -1, self.section.fields)
 
     def as_map(self, fields: list[Tensor], x: Tensor) -> Tensor:
@@ -54,6 +59,7 @@ class AnchorHead(Head, Generic[S]):
         return torch.cat(fields, -1).reshape(count, height, width, channels).permute(0, 3, 1, 2)
 
     def grid(self, x: Tensor, size: Size) -> Grid:
+        """The cell and the anchor of each slot."""
         unit = self.decoder.anchor_unit(size, (x.shape[3], x.shape[2]))
         return grid_of(x, self.section.own_anchors, unit)
 
@@ -62,20 +68,26 @@ class AnchorHead(Head, Generic[S]):
 
     def shape(self, x: Tensor, size: Size) -> HeadShape:
         """What `slots_of` needs to know of it."""
-        cells, section = (x.shape[3], x.shape[2]), self.section
+        cells = (x.shape[3], x.shape[2])
+        section = self.section
         unit = self.decoder.anchor_unit(size, cells)
         return HeadShape(cells, tuple(section.own_anchors), section.slots, unit)
 
 
 class Yolo(AnchorHead[Y]):
+    """`[yolo]`. Its loss is shared with the heads like it, in `losses`."""
+
     def forward(self, x: Tensor) -> Tensor:
-        slots, decoder = self.slots(x), self.decoder
+        slots = self.slots(x)
+        decoder = self.decoder
         return self.as_map(
             [decoder.offset(slots), slots[..., 2:4], decoder.probabilities(slots)], x
         )
 
 
 class GaussianYolo(Yolo[sections.GaussianYolo]):
+    """`[Gaussian_yolo]`."""
+
     def forward(self, x: Tensor) -> Tensor:
         slots = self.slots(x)
         means = torch.cat([self.decoder.offset(slots), slots[..., 4:8:2]], -1)
@@ -84,6 +96,8 @@ class GaussianYolo(Yolo[sections.GaussianYolo]):
 
 
 class Region(AnchorHead[sections.Region]):
+    """`[region]`."""
+
     def __init__(self, node: Node[sections.Region]) -> None:
         super().__init__(node)
         self.tree = Hierarchy(node.section.tree) if node.section.tree else None
@@ -126,9 +140,11 @@ class Softmax(Head):
 def predict(heads: Sequence[AnchorHead[Any]], maps: Sequence[Tensor], size: Size) -> Prediction:
     """What the heads, which have the same fields, make of their maps."""
     shapes = tuple(head.shape(x, size) for head, x in zip(heads, maps, strict=True))
-    slots, parts = slots_of(shapes, maps[0].device), []
+    slots = slots_of(shapes, maps[0].device)
+    parts = []
     for head, x, grid in zip(heads, maps, slots.grids, strict=True):
-        raw, decoder = head.slots(x), head.decoder
+        raw = head.slots(x)
+        decoder = head.decoder
         fixed = raw.detach()
         parts.append(
             (raw, decoder.boxes(raw, grid), decoder.offset(fixed), decoder.probabilities(fixed))
@@ -158,7 +174,8 @@ def losses(
             alike[replace(head.section, mask=(), scale_x_y=1.0)].append((head, x))
     for group in alike.values():
         prediction = predict([head for head, _ in group], [x for _, x in group], size)
-        section, truths = group[0][0].section, Truths.of(targets)
+        section = group[0][0].section
+        truths = Truths.of(targets)
         if net.aligned_slots:
             yield aligned_loss(section, prediction, truths, net.aligned_slots)
         elif isinstance(section, sections.GaussianYolo):

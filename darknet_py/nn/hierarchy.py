@@ -16,7 +16,8 @@ class Hierarchy(nn.Module):
 
     def __init__(self, tree: Tree) -> None:
         super().__init__()
-        groups, root = tree.groups, len(tree.parents)
+        groups = tree.groups
+        root = len(tree.parents)
         self.sizes = list(Counter(groups).values())
         self.register_buffer("group", torch.tensor(groups), persistent=False)
         # Row k holds each class's ancestor 2^k levels up; `root` is an extra class above all.

@@ -26,6 +26,8 @@ class OfSection(nn.Module, Generic[S]):
 
 
 class Convolutional(nn.Module):
+    """Convolution, batch norm if it has one, and the activation."""
+
     def __init__(self, node: Node[sections.Convolutional]) -> None:
         super().__init__()
         section = node.section
@@ -46,6 +48,7 @@ class Convolutional(nn.Module):
         self.blur = Blur(node) if section.antialiasing else None
 
     def share(self, other: "Convolutional") -> None:
+        """Use the other layer's parameters from now on."""
         self.conv.weight, self.conv.bias, self.norm = other.conv.weight, other.conv.bias, other.norm
 
     def forward(self, x: Tensor) -> Tensor:
@@ -54,6 +57,8 @@ class Convolutional(nn.Module):
 
 
 class Maxpool(nn.Module):
+    """Darknet's padding may be uneven, and never wins."""
+
     def __init__(self, node: Node[sections.Maxpool]) -> None:
         super().__init__()
         self.section = node.section
@@ -76,11 +81,15 @@ class Maxpool(nn.Module):
 
 
 class Avgpool(OfSection[sections.Avgpool]):
+    """The mean of each channel, as a 1x1 map."""
+
     def forward(self, x: Tensor) -> Tensor:
         return x.mean((2, 3), keepdim=True)
 
 
 class Route(OfSection[sections.Route]):
+    """Joins its maps along the channels, or one block of each."""
+
     def forward(self, *maps: Tensor) -> Tensor:
         if (groups := self.section.groups) > 1:
             maps = tuple(each.chunk(groups, 1)[self.section.group_id] for each in maps)
@@ -88,6 +97,8 @@ class Route(OfSection[sections.Route]):
 
 
 class Shortcut(nn.Module):
+    """Adds its other maps to the first, as far as they overlap it."""
+
     def __init__(self, node: Node[sections.Shortcut]) -> None:
         super().__init__()
         self.section, self.shapes = node.section, node.inputs
@@ -109,6 +120,8 @@ class Shortcut(nn.Module):
 
 
 class Upsample(nn.Module):
+    """Repeats each cell, or with a negative stride sums blocks of them."""
+
     def __init__(self, node: Node[sections.Upsample]) -> None:
         super().__init__()
         self.stride, self.scale = node.section.stride, node.section.scale
@@ -121,6 +134,8 @@ class Upsample(nn.Module):
 
 
 class Dropout(nn.Module):
+    """Drops single values or squares, in training only."""
+
     def __init__(self, node: Node[sections.Dropout]) -> None:
         super().__init__()
         section = node.section
@@ -142,6 +157,8 @@ class Product(nn.Module):
 
 
 class Connected(nn.Module):
+    """Its output is a 1x1 map."""
+
     def __init__(self, node: Node[sections.Connected]) -> None:
         super().__init__()
         section = node.section
@@ -155,6 +172,8 @@ class Connected(nn.Module):
 
 
 class Batchnorm(nn.Module):
+    """Batch norm on its own."""
+
     def __init__(self, node: Node[sections.Batchnorm]) -> None:
         super().__init__()
         self.norm = nn.BatchNorm2d(node.shape.channels)

@@ -9,6 +9,8 @@ from ..arithmetic import Grid, Library
 
 
 class Torch(Library):
+    """The same functions, on tensors."""
+
     exp = staticmethod(torch.exp)
     permute = staticmethod(torch.permute)
 

@@ -60,6 +60,7 @@ class Network(nn.Module):
 
     @property
     def heads(self) -> list[heads.Head]:
+        """Their modules, in the order of the cfg."""
         return [layer for layer in self.layers if isinstance(layer, heads.Head)]
 
     def loss(
@@ -98,6 +99,7 @@ class Network(nn.Module):
         return (given[1], given[0]) if swapped else (given[0], given[1])
 
     def set_weights(self, weights: Weights) -> None:
+        """Copy them in. Tensors that they lack start anew."""
         whole = sum(array.size for array in weights.arrays.values()) >= self.graph.floats
         seed = 0 if whole else int(torch.randint(2**31, ()))
         arrays = completed(self.graph, weights.arrays, seed)

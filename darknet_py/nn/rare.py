@@ -14,6 +14,8 @@ from .library import TORCH, grid_of
 
 
 class Reorg(nn.Module):
+    """`[reorg]` and `[reorg3d]`."""
+
     def __init__(self, node: Node[sections.Reorg3d]) -> None:
         super().__init__()
         self.node = node
@@ -23,6 +25,8 @@ class Reorg(nn.Module):
 
 
 class LocalAvgpool(OfSection[sections.LocalAvgpool]):
+    """The mean of each window, without the padding."""
+
     def forward(self, x: Tensor) -> Tensor:
         def pool(values: Tensor) -> Tensor:
             padded = F.pad(values, self.section.margins * 2)
@@ -32,6 +36,8 @@ class LocalAvgpool(OfSection[sections.LocalAvgpool]):
 
 
 class Crop(OfSection[sections.Crop]):
+    """The centre, or in training a window at random."""
+
     def forward(self, x: Tensor) -> Tensor:
         height, width = self.section.crop_height, self.section.crop_width
         spare = x.shape[2] - height, x.shape[3] - width
@@ -43,6 +49,8 @@ class Crop(OfSection[sections.Crop]):
 
 
 class Local(nn.Module):
+    """A convolution with kernels of its own at each position."""
+
     def __init__(self, node: Node[sections.Local]) -> None:
         super().__init__()
         self.section = node.section
@@ -58,6 +66,8 @@ class Local(nn.Module):
 
 
 class Implicit(nn.Module):
+    """A learnt constant, for each image of the batch."""
+
     def __init__(self, node: Node[sections.Implicit]) -> None:
         super().__init__()
         self.values = nn.Parameter(torch.zeros(node.shape[:2]))
@@ -67,6 +77,8 @@ class Implicit(nn.Module):
 
 
 class Activate(Activation):
+    """An activation on its own, which leaves its input as it is."""
+
     def __init__(self, node: Node[sections.Activate]) -> None:
         super().__init__(node.section.activation, owned=False)
 
@@ -75,7 +87,10 @@ class Detection(OfSection[sections.Detection], Head):
     """YOLOv1's head. Its input is all class scores, then all confidences, then all boxes."""
 
     def parts(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        cells, classes, num = self.section.side**2, self.section.classes, self.section.num
+        """The class scores of each cell, and the confidence and box of each of its slots."""
+        cells = self.section.side**2
+        classes = self.section.classes
+        num = self.section.num
         flat = x.float().flatten(1).split([cells * classes, cells * num, cells * num * 4], 1)
         scores = flat[0].unflatten(1, (cells, 1, classes))
         scores = scores.softmax(-1) if self.section.softmax else scores

@@ -19,7 +19,8 @@ class Blur(nn.Module):
         taps = torch.tensor([0.5, 0.5] if node.section.antialiasing == 2 else [0.25, 0.5, 0.25])
         kernel = taps.outer(taps).repeat(node.shape.channels, 1, 1, 1)
         self.register_buffer("kernel", kernel, persistent=False)
-        self.strides, self.padding = node.section.strides, len(taps) - 2
+        self.strides = node.section.strides
+        self.padding = len(taps) - 2
         self.groups = node.shape.channels
 
     def forward(self, x: Tensor) -> Tensor:
@@ -45,7 +46,8 @@ class DropBlock(nn.Module):
         self.section = section
 
     def forward(self, x: Tensor) -> Tensor:
-        side, section = min(x.shape[2:]), self.section
+        side = min(x.shape[2:])
+        section = self.section
         size = section.dropblock_size_abs or round(section.dropblock_size_rel * side) or 7
         size = min(size, side)
         corners = torch.rand_like(x[:, :1], dtype=torch.float) < section.probability / size**2

@@ -123,7 +123,8 @@ class Predictor(Generic[R]):
         on_error: OnError | None,
         reconnect: float = RECONNECT_SECONDS,
     ) -> Iterator[tuple[Image, R]]:
-        rest, first = frames(source, reconnect), []
+        rest = frames(source, reconnect)
+        first = []
         for frame in islice(rest, MANY):
             first.append(frame)
             if frame.origin.live:  # a camera wants each answer soon
@@ -164,6 +165,7 @@ def planned(
     letterbox: bool | None,
     size: Size | int | None,
 ) -> Plan | Exported:
+    """A model in any form, read and made ready for an engine."""
     if isinstance(cfg, Plan):
         return cfg
     model = load(cfg, weights, names, letterbox, None if size is None else as_size(size, "size"))
@@ -180,15 +182,18 @@ def as_size(given: object, option: str) -> Size:
 
 @contextmanager
 def working() -> Iterator[None]:
+    """Around any use of an engine: a fork waits for it, and lack of memory is explained."""
     with holding_off_forks(), explaining_memory():
         yield
 
 
 def size_of(image: Image) -> Size:
+    """Width and height."""
     return image.shape[1], image.shape[0]
 
 
 def fit_all(images: list[Image], spec: Spec) -> Array:
+    """(N, H, W, C): the images at the network's size, as engines take them."""
     fitted = [
         fit(each, Placement.of(size_of(each), spec.input.size, spec.resize)) for each in images
     ]

@@ -43,6 +43,7 @@ class Classifier(Predictor[Classification]):
     def stream(
         self, source: Source, top: int = 5, *, on_error: OnError | None = None
     ) -> Iterator[tuple[Image, Classification]]:
+        """Each image of a source with its `top` classes, in order, as `Detector.stream`."""
         return self._stream(source, self._classify(top), on_error)
 
     def _classify(self, top: int) -> Step[Classification]:

@@ -173,7 +173,8 @@ class Detector(Predictor[Detections]):
             return self._in_whole(engine, sieve, [(image, origin)])[0]
 
         # The whole image shows the objects that are larger than a tile.
-        windows, engine = [(0, 0, *size), *chain(*grid)], engine.for_many()
+        windows = [(0, 0, *size), *chain(*grid)]
+        engine = engine.for_many()
         look = partial(self._in_windows, engine, sieve, image)
         batches = batched(windows, engine.batch, lambda _: False)
         seen = chain.from_iterable(ordered_map(look, batches, engine.workers, purpose="tiles"))

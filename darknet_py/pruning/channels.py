@@ -34,7 +34,8 @@ class Family(NamedTuple):
 
     def shares(self) -> list[float]:
         """Those that it may keep, rising. Vector units like 8, 16, 24, and multiples of 16."""
-        parts, least = math.gcd(*map(len, self.sets)), min(map(len, self.sets))
+        parts = math.gcd(*map(len, self.sets))
+        least = min(map(len, self.sets))
         widths = range(least // parts, least, least // parts)
         return [*(width / least for width in widths if width % (8 if width < 32 else 16) == 0), 1]
 
@@ -87,7 +88,8 @@ class Channels:
         self.families = self._families([lowest[blocks] for blocks in self._cut])
 
     def _follow(self, node: Node[Any]) -> Numbers:
-        section, inputs = node.section, [self.of[source] for source in node.sources]
+        section = node.section
+        inputs = [self.of[source] for source in node.sources]
         if node.index in self.dense:
             self.count += section.filters
             return np.arange(self.count - section.filters, self.count)

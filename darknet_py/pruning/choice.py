@@ -15,10 +15,13 @@ from .probe import Watched
 
 
 class Ranking(NamedTuple):
+    """The channels of one set."""
+
     channels: Numbers  # the most useful first
     damage: NDArray[np.float64]  # of keeping only the first 0, 1, 2, ...
 
     def count(self, share: float) -> int:
+        """How many stay at this share."""
         return round(share * len(self.channels))
 
 
@@ -43,13 +46,16 @@ class Cost:
         self.products = (self.products + self.products.T) / (2 * self.products.sum() or 1)
 
     def of(self, shares: list[float]) -> float:
+        """With these shares, one for each family."""
         return float(np.append(shares, 1) @ self.products @ np.append(shares, 1))
 
     def slopes(self, shares: list[float]) -> NDArray[np.float64]:
+        """How fast the cost grows with each share."""
         return 2 * self.products @ np.append(shares, 1)
 
 
 def require_reachable(graph: Graph, channels: Channels, share: float) -> None:
+    """Raise if even the narrowest widths leave more than this share of the FLOPs."""
     least = Cost(graph, channels).of([family.shares()[0] for family in channels.families])
     if share < least - 1e-9:
         message = (
@@ -111,7 +117,8 @@ def _rank(numbers: Numbers, readers: list[tuple[Numbers, Tensor, Tensor]]) -> Ra
 
 def _greedy_order(unexplained: Tensor, sensitivity: Tensor) -> tuple[list[int], list[float]]:
     """Each next channel is the one that best predicts what the earlier ones leave unexplained."""
-    weighted, floor = sensitivity @ unexplained, 1e-4 / len(unexplained)
+    weighted = sensitivity @ unexplained
+    floor = 1e-4 / len(unexplained)
     order: list[int] = []
     gains: list[float] = []
     for _ in range(len(unexplained)):

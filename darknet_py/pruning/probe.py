@@ -75,7 +75,8 @@ def _random_directions(graph: Graph, maps: tuple[Tensor, ...]) -> list[Tensor]:
     """A slot counts as much as it is confident."""
     directions = [torch.randn_like(each) for each in maps]
     for head in graph.all(AnchorHead):
-        section, number = head.section, graph.outputs.index(head.sources[0])
+        section = head.section
+        number = graph.outputs.index(head.sources[0])
         slots = maps[number].detach().unflatten(1, (-1, section.fields))
         objectness = slots[:, :, section.box_fields, None]
         confidence = objectness if getattr(section, "new_coords", False) else objectness.sigmoid()

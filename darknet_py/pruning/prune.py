@@ -49,7 +49,8 @@ def prune(model: Model, share: float, dataset: Dataset, seed: int = 0) -> tuple[
 
 
 def _figures(model: Model, dataset: Dataset) -> dict[str, str]:
-    graph, result = model.graph, evaluate(dataset, model)
+    graph = model.graph
+    result = evaluate(dataset, model)
     figures = {"BFLOPs": f"{bflops(graph):.3f}", "MB": f"{4 * graph.floats / 1e6:.2f}"}
     if isinstance(result, Evaluation):
         return figures | {"mAP50": f"{result.map50:.1%}", "mAP50-95": f"{result.map50_95:.1%}"}
@@ -81,7 +82,8 @@ def narrowed(
 def _batches(graph: Graph, images: list[str]) -> list[Tensor]:
     count = HELD_VALUES // max(node.shape.total for node in graph.nodes)
     chosen = torch.randperm(len(images))[: min(max(count, LEAST_IMAGES), MOST_IMAGES)]
-    spec, batches = Spec.of(graph, []), []
+    spec = Spec.of(graph, [])
+    batches = []
     for numbers in chosen.split(BATCH):
         pictures = [read_image(images[number], spec.input.channels) for number in numbers.tolist()]
         planes = torch.from_numpy(rgb_planes(fit_all(pictures, spec)))

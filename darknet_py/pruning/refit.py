@@ -56,9 +56,11 @@ def _fit(
     new_inputs: list[Tensor],
 ) -> None:
     """By least squares, for the change of the kernel and a shift."""
-    old_kernel, kernel = old.conv.weight[filters].flatten(1), new.conv.weight.flatten(1)
+    old_kernel = old.conv.weight[filters].flatten(1)
+    kernel = new.conv.weight.flatten(1)
     unknowns = kernel.shape[1] + 1
-    products, targets = torch.zeros(unknowns, unknowns), torch.zeros(unknowns, len(kernel))
+    products = torch.zeros(unknowns, unknowns)
+    targets = torch.zeros(unknowns, len(kernel))
     centre = None
     for where, old_input, new_input in zip(places, old_inputs, new_inputs, strict=True):
         read = patches(new.conv, new_input, where).flatten(1)

@@ -18,19 +18,23 @@ Draw = Callable[[], Sample]  # gives another image of the dataset
 
 @dataclass(frozen=True)
 class BoxAugmenter:
+    """Called with a sample, it gives that augmented at `size`, as the cfg's keys say."""
+
     net: Net
     head: BoxHead
     size: Size
     random: np.random.Generator
 
     def __call__(self, first: Sample, another: Draw) -> Sample:
-        mosaic, mixup = self.net.mosaic or self.net.mixup >= 3, self.net.mixup in (1, 2)
+        mosaic = self.net.mosaic or self.net.mixup >= 3
+        mixup = self.net.mixup in (1, 2)
         if not (mosaic or mixup) or self.random.random() < 0.5:
             image, rows = self._tile(first)
         elif mosaic:
             image, rows = self._mosaic([first, another(), another(), another()])
         else:
-            (a, a_rows), (b, b_rows) = self._tile(first), self._tile(another())
+            a, a_rows = self._tile(first)
+            b, b_rows = self._tile(another())
             image = np.atleast_3d(cv2.addWeighted(a, 0.5, b, 0.5, 0))
             rows = np.vstack([a_rows, b_rows])
         image = blur(image, rows[:, 1:], self.net.blur, self.random)
@@ -39,31 +43,37 @@ class BoxAugmenter:
 
     def _window(self, extent: Floats, corners: Floats) -> tuple[Floats, Floats]:
         """The top left and bottom right of what is cut from a source. Either may lie outside it."""
-        random, zoom = self.random, self.head.resize or 1
+        random = self.random
+        zoom = self.head.resize or 1
         if self.net.whole_box_crop:
             room = [corners[:, :2].min(0), extent - corners[:, 2:].max(0)] if len(corners) else 0
             inward = random.random((2, 2)) * room * (random.random() < 0.5)
         else:
             inward = random.uniform(-1, 1, (2, 2)) * self.head.jitter
-            least, most = (1 - max(zoom, 1 / zoom)) / 2, max(1 - 1 / zoom, 0) / 2
+            least = (1 - max(zoom, 1 / zoom)) / 2
+            most = max(1 - 1 / zoom, 0) / 2
             inward = np.minimum(inward + random.uniform(least, most, (2, 1)), 0.45) * extent
-        low, high = inward[0], extent - inward[1]
+        low = inward[0]
+        high = extent - inward[1]
         if self.net.letter_box:
             shape = high - low if self.net.whole_box_crop else extent
             padding = ((shape / self.size).max() * np.array(self.size) - shape) / 2
-            low, high = low - padding, high + padding
+            low = low - padding
+            high = high + padding
         return low, high
 
     def _tile(self, sample: Sample, cut: Floats | None = None, side: Size = (0, 0)) -> Sample:
         """The augmented image with its boxes as pixel corners, or its part on one side of `cut`."""
         source, rows = sample
-        extent, canvas = np.array(source.shape[1::-1], float), np.array(self.size, float)
+        extent = np.array(source.shape[1::-1], float)
+        canvas = np.array(self.size, float)
         corners = to_corners(rows[:, 1:]) * np.tile(extent, 2)
         low, high = self._window(extent, corners)
         scale = canvas / (high - low)
         shift = -low * scale
         if self.net.flip and self.random.random() < 0.5:
-            scale[0], shift[0] = -scale[0], canvas[0] - shift[0]
+            scale[0] = -scale[0]
+            shift[0] = canvas[0] - shift[0]
         if cut is not None:
             # A tile shows the corner of its image that faces the cut, less any padding there.
             start, end = np.sort([shift, shift + extent * scale], 0).clip(0, canvas)

@@ -51,7 +51,8 @@ class ClassAugmenter:
 
     def _crop(self, sample: Sample) -> Sample:
         (source, rows), net, random = sample, self.net, self.random
-        extent, canvas = np.array(source.shape[1::-1]), np.array(self.size)
+        extent = np.array(source.shape[1::-1])
+        canvas = np.array(self.size)
         stretch = np.array([1 / either_way(random, net.aspect), 1])
         short_side = random.uniform(
             *sorted([net.min_crop or canvas[0], net.max_crop or 2 * canvas[0]])

@@ -57,7 +57,8 @@ def read_job(dataset: Dataset, model: Model, auto: bool, epochs: int | None) -> 
 
 def fitted_cfg(graph: Graph, dataset: Dataset, epochs: int | None) -> Cfg:
     """The cfg keeps its path, so the run is named after it."""
-    total, processes = dataset.count_classes().total, int(os.environ.get("WORLD_SIZE", 1))
+    total = dataset.count_classes().total
+    processes = int(os.environ.get("WORLD_SIZE", 1))
     cfg = graph.cfg
     if graph.all(AnchorHead):
         cfg = with_classes(cfg, total)

@@ -42,7 +42,8 @@ class Learner:
         place(net, team.device)
         # Small gradients would vanish in float16, so the loss is scaled up as far as they allow.
         self.scaler = torch.amp.GradScaler(team.device.type, enabled=precision == "float16")
-        self.optimizer, self.average = make_optimizer(net), Average(net)
+        self.optimizer = make_optimizer(net)
+        self.average = Average(net)
         self.parallel: nn.Module = net
         self.frozen: set[int] | None = None
         _start_training(net)
@@ -116,6 +117,7 @@ class Learner:
                 net(self._input(batch))
 
     def require_finite(self) -> None:
+        """Raise Diverged if any weight or statistic is NaN or infinite."""
         tensors = self.net.state_dict()
         sums = torch.stack([tensor.sum().float() for tensor in tensors.values()]).tolist()
         for name, total in zip(tensors, sums, strict=True):
@@ -135,6 +137,7 @@ class Learner:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
+        """Take back what `state` gave, perhaps on another device."""
         self.net.load_state_dict(state["net"])
         self.average.net.load_state_dict(state["average"])
         if state.get("scaler"):

@@ -41,7 +41,9 @@ class Loader:
 
     def sample(self, number: int, size: Size) -> Sample:
         """Each pass over the list shows every image once, in a new order."""
-        count, net, head = len(self.split), self.graph.net, self.head
+        count = len(self.split)
+        net = self.graph.net
+        head = self.head
         if head and net.cool_down and number >= cool_down_start(net, count):
             net = replace(net, mosaic=False, mixup=0)
             head = replace(head, jitter=head.jitter / 3, resize=head.resize ** (1 / 3))

@@ -30,6 +30,8 @@ MOST_WORKERS = 16
 
 
 class Trained(NamedTuple):
+    """A finished run's files, and the scores of its final and its best weights."""
+
     cfg: Path
     final: Path
     best: Path
@@ -66,6 +68,8 @@ class Options:
 
 
 class Loop:
+    """Steps, validates and saves. Making one already saves the run's state."""
+
     def __init__(
         self,
         job: Job,
@@ -79,7 +83,8 @@ class Loop:
         self.learner, self.options = learner, options
         self.keys, self.team = job.graph.net, learner.team
         self.loader = Loader(job.train, job.graph, history.seed)
-        self.saved_at, self.saved_iteration = time.monotonic(), history.iteration
+        self.saved_at = time.monotonic()
+        self.saved_iteration = history.iteration
         self.written: list[Path] = []  # the weights files that this iteration has saved
         learner.net.seen = learner.average.net.seen = history.iteration * self.keys.batch
         self.team.from_leader(self._begin)
@@ -98,7 +103,8 @@ class Loop:
 
     def _score_best_again(self) -> None:
         """An old score cannot be compared with new ones, but the old best weights can."""
-        best, scores = self.run.weights("best"), []
+        best = self.run.weights("best")
+        scores = []
         if best.is_file():
             net = self._read("best")
             scores = [[net.seen // self.keys.batch, self._score(net).score]]
@@ -108,6 +114,7 @@ class Loop:
             self.history.scores = scores
 
     def finish(self) -> Trained:
+        """Train until `max_batches`."""
         history, run = self.history, self.run
         if history.iteration >= self.keys.max_batches:
             log.warning(
@@ -182,7 +189,8 @@ class Loop:
     def _step(self, batch: list[Batch], started: float, interrupted: Callable[[], bool]) -> None:
         history = self.history
         terms = self.learner.step(history.iteration, batch)
-        loss, rate = sum(terms.values()), learning_rate(self.keys, history.iteration, history.seed)
+        loss = sum(terms.values())
+        rate = learning_rate(self.keys, history.iteration, history.seed)
         history.loss = 0.9 * history.loss + 0.1 * loss if history.loss else loss
         seconds = time.monotonic() - started
         if self.monitor:
@@ -226,7 +234,8 @@ class Loop:
         except DarknetError as error:  # a damaged image must not cost the training so far
             failure = error
         self.team.from_leader(lambda: self._save(kept))
-        self.saved_at, self.saved_iteration = time.monotonic(), iteration
+        self.saved_at = time.monotonic()
+        self.saved_iteration = iteration
         if failure and last:
             raise failure
         if failure:

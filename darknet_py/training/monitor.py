@@ -45,6 +45,7 @@ class Monitor:
         )
 
     def step(self, terms: dict[str, float], rate: float) -> None:
+        """Note one iteration's loss terms and rate."""
         history = self.history
         if not history.losses or history.iteration % -(-self.iterations // CHART_POINTS) == 0:
             history.losses.append([history.iteration, history.loss, rate])
@@ -58,12 +59,14 @@ class Monitor:
             self.draw()
 
     def validated(self, result: Validation) -> None:
+        """Note one validation."""
         iteration = self.history.iteration
         self._record({self.measure: result.score, **result.details}, result.pictures)
         log.info("iteration %d: %s %.2f %%", iteration, self.measure, 100 * result.score)
         self.final = result.result if iteration >= self.iterations else None
 
     def save(self) -> None:
+        """Write the table of losses and scores."""
         history = self.history
         scores = {iteration: f"{score:.4f}" for iteration, score in history.scores}
         losses = {iteration: f"{loss:.6g},{rate:.6g}" for iteration, loss, rate in history.losses}

@@ -16,7 +16,8 @@ MEMORY = 0.05  # by default, the average looks back over about this share of the
 
 def make_optimizer(net: Network) -> torch.optim.Optimizer:
     """Only kernels decay. Each group's `factor` is its layers' own `learning_rate`."""
-    keys, fused = net.graph.net, next(net.parameters()).device.type != "mps"
+    keys = net.graph.net
+    fused = next(net.parameters()).device.type != "mps"
     groups_by_keys: dict[object, Any] = {}
     for name, parameter in net.layers.named_parameters():
         index, _, tensor = name.partition(".")
@@ -50,6 +51,7 @@ def _is_hidden(graph: Graph, node: Node[Any]) -> bool:
 
 @torch.no_grad()
 def update(optimizer: torch.optim.Optimizer, rate: float) -> None:
+    """Apply the gradients at this rate, clear them, and clamp the kernels that have a `clip`."""
     for group in optimizer.param_groups:
         group["lr"] = rate * group["factor"]
     optimizer.step()
@@ -68,6 +70,7 @@ class Average:
 
     @torch.no_grad()
     def update(self, iteration: int) -> None:
+        """Move it towards the live weights."""
         keys = self.live.graph.net
         weight = 1 / (1 + MEMORY * (iteration - 1))
         if keys.ema_alpha:  # an even mean at first, so that the starting point is not favoured

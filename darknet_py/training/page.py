@@ -24,7 +24,8 @@ class RunPage:
     def __init__(self, job: Job, run: Run, history: History, measure: str) -> None:
         self.job, self.run, self.history, self.measure = job, run, history, measure
         self.iterations = job.graph.net.max_batches
-        self.started, self.first = time.monotonic(), history.iteration
+        self.started = time.monotonic()
+        self.first = history.iteration
 
     def chart(self) -> bytes:
         """The loss and the scores so far, as a PNG."""

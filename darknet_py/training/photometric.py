@@ -12,6 +12,7 @@ LEVELS = np.arange(256)
 
 
 def recolour(image: Image, net: Net, random: np.random.Generator) -> Image:
+    """Shift the hue, and scale saturation and brightness, by the cfg's keys."""
     if (net.hue, net.saturation, net.exposure) == (0, 1, 1):
         return image
     hue = (LEVELS + round(180 * random.uniform(-net.hue, net.hue))) % 180
@@ -42,6 +43,7 @@ def blur(image: Image, corners: Floats, size: int, random: np.random.Generator) 
 
 
 def add_noise(image: Image, deviation: int, random: np.random.Generator) -> Image:
+    """To half of the images. `deviation` is on the scale of 0 to 255."""
     if not deviation or random.random() < 0.5:
         return image
     noise = random.standard_normal(image.shape, np.float32) * min(deviation, 127)

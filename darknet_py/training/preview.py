@@ -29,7 +29,8 @@ def preview(
 ) -> list[Path]:
     """Write `sheets` pictures to the folder `out`, and return their paths."""
     job = read_job(Dataset.of(data), Model.of(cfg), auto, epochs)
-    loader, size = Loader(job.train, job.graph, seed), job.graph.net.shape.size
+    loader = Loader(job.train, job.graph, seed)
+    size = job.graph.net.shape.size
     paths = [Path(out, f"{job.graph.cfg.stem}_preview{sheet + 1}.jpg") for sheet in range(sheets)]
     outputs = Outputs("results", [*job.train.images, *job.valid.images], overwrite)
     outputs.claim(*paths)

@@ -48,6 +48,7 @@ class History:
 
     @property
     def best(self) -> float | None:
+        """The highest score so far."""
         return max((score for _, score in self.scores), default=None)
 
 
@@ -84,13 +85,16 @@ class Run:
             lock.release()
 
     def file(self, ending: str) -> Path:
+        """The one whose name is the stem and this ending."""
         return self.folder / f"{self.stem}{ending}"
 
     def weights(self, tag: str | int) -> Path:
+        """`tag` is last, best, final or an iteration."""
         return self.file(f"_{tag}.weights")
 
     @property
     def state(self) -> Path:
+        """The file that resuming reads."""
         return self.file("_resume.pt")
 
     def results(self, after: int = 0) -> list[Path]:
@@ -102,6 +106,7 @@ class Run:
         return [file for file, match in found if match and int(match[1] or after + 1) > after]
 
     def holds_network_of(self, job: Job) -> bool:
+        """Whether its cfg and names are those of the job's layers and classes."""
         cfg = self.file(".cfg")
         same_names = names_in(self.file(".names"), len(job.names)) == job.names
         return (
@@ -154,6 +159,7 @@ class Run:
         return None
 
     def save_state(self, history: History, learner: dict[str, Any]) -> None:
+        """The file is on the disk when this returns."""
         contents = io.BytesIO()  # torch's own file writer turns a full disk into a RuntimeError
         torch.save({"format": STATE_FORMAT, "history": vars(history), **learner}, contents)
         with replacing(self.state) as draft, open(draft, "wb") as file:
@@ -162,6 +168,7 @@ class Run:
             os.fsync(file.fileno())  # hours of work must survive a power cut
 
     def load_state(self) -> tuple[History, dict[str, Any]]:
+        """The history and the learner's state, from any released format."""
         with blaming(self.state, "read"):
             self.state.open("rb").close()
         try:
@@ -173,7 +180,8 @@ class Run:
                 message = f"it has format {state['format']}, which needs a newer darknet_py"
                 raise DarknetError.at(self.state, message)
             if state["format"] == 1:  # it left these to the files beside it, and knew no data
-                cfg, names = Cfg.read(self.file(".cfg")), dict(read_lines(self.file(".names")))
+                cfg = Cfg.read(self.file(".cfg"))
+                names = dict(read_lines(self.file(".names")))
                 state["history"] |= {"cfg": cfg.text, "names": [*names.values()], "conditions": ""}
             return History(**state["history"]), state
         except DAMAGE:

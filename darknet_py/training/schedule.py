@@ -39,9 +39,12 @@ def learning_rate(net: Net, iteration: int, seed: int = 0) -> float:
         case "random":
             return rate * np.random.default_rng([seed, RATE, n]).random() ** net.power
         case "sgdr":
-            start, cycle, least = 0, net.sgdr_cycle or net.max_batches, net.learning_rate_min
+            start = 0
+            cycle = net.sgdr_cycle or net.max_batches
+            least = net.learning_rate_min
             while n > start + cycle:
-                start, cycle = start + cycle, cycle * net.sgdr_mult
+                start = start + cycle
+                cycle = cycle * net.sgdr_mult
             return least + (rate - least) * (1 + math.cos(math.pi * (n - start) / cycle)) / 2
     return rate
 
@@ -53,6 +56,7 @@ def either_way(random: np.random.Generator, most: float) -> float:
 
 
 def input_size(graph: Graph, iteration: int, seed: int) -> tuple[int, int]:
+    """Width and height at this iteration, by `random` or else by `start_size`."""
     base, step = graph.net.shape.size, graph.net.resize_step
     reach = graph.largest_growth
     if not reach:
@@ -69,7 +73,8 @@ def input_size(graph: Graph, iteration: int, seed: int) -> tuple[int, int]:
 def largest_size(graph: Graph) -> tuple[int, int]:
     """No `input_size` is larger."""
     reach = graph.largest_growth
-    growth, step = max(reach, 1 / reach) if reach else 1, graph.net.resize_step
+    growth = max(reach, 1 / reach) if reach else 1
+    step = graph.net.resize_step
     width, height = (round(growth * side) + 2 * step for side in graph.net.shape.size)
     return width, height
 

@@ -23,7 +23,8 @@ class PageServer(ThreadingHTTPServer):
             raise UsageError(f"{where} is not a port, or an address and a port as in 0.0.0.0:8090")
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.page = b'<!doctype html><meta http-equiv="refresh" content="2">The run is starting.'
-        self.watched_at, self.delivered = -float("inf"), threading.Event()
+        self.watched_at = -float("inf")
+        self.delivered = threading.Event()
         try:
             super().__init__((host.strip("[]") or "127.0.0.1", int(port)), _Handler)
         except (OSError, ValueError) as error:
@@ -36,7 +37,8 @@ class PageServer(ThreadingHTTPServer):
 
     def show(self, page: bytes) -> None:
         """From now on, serve this."""
-        self.page, self.delivered = page, threading.Event()
+        self.page = page
+        self.delivered = threading.Event()
 
     def __exit__(self, *error: object) -> None:
         """A browser that is watching gets the last page before the port closes."""

@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Team:
+    """This process's device, its number in the team, and the team's size."""
+
     device: torch.device
     rank: int = 0
     size: int = 1
@@ -28,6 +30,7 @@ class Team:
         return self.rank == 0
 
     def total(self, values: Tensor) -> Tensor:
+        """The sum over all processes. It is written into `values`."""
         if self.size > 1:
             distributed.all_reduce(values)
         return values

@@ -17,12 +17,15 @@ ENDLESS = 2**31 - 1  # the length that some cameras give a stream
 
 
 class WebImage(NamedTuple):
+    """An image's address, which is printed without its credentials."""
+
     address: str
 
     def __repr__(self) -> str:
         return without_credentials(self.address)
 
     def download(self) -> Encoded:
+        """One that is over the limit is refused."""
         with _response(self.address) as response:
             contents = response.read(limits.DOWNLOADED_IMAGE_BYTES + 1)
         if len(contents) > limits.DOWNLOADED_IMAGE_BYTES:
@@ -37,7 +40,8 @@ def kind_of(address: str) -> Literal["image", "recording", "unknown"]:
         return "unknown"
     try:
         with _response(address) as response:
-            kind, length = response.headers.get_content_maintype(), response.length or 0
+            kind = response.headers.get_content_maintype()
+            length = response.length or 0
     except DarknetError:
         kind, length = "", 0
     suffix = PurePosixPath(address.partition("?")[0]).suffix.lower()
@@ -55,7 +59,8 @@ def _response(address: str) -> Iterator[Any]:
     from http.client import HTTPException  # these take long to import
     from urllib import request
 
-    bare, logins = LOGIN.sub("", address), request.HTTPPasswordMgrWithDefaultRealm()
+    bare = LOGIN.sub("", address)
+    logins = request.HTTPPasswordMgrWithDefaultRealm()
     opener = request.build_opener(
         request.HTTPDigestAuthHandler(logins), request.HTTPBasicAuthHandler(logins)
     )

@@ -9,11 +9,13 @@ Floats = NDArray[np.floating[Any]]
 
 
 def to_corners(centres: Floats) -> Floats:
+    """From centres, in the same unit."""
     half = centres[:, 2:] / 2
     return np.concatenate([centres[:, :2] - half, centres[:, :2] + half], 1)
 
 
 def to_centres(corners: Floats) -> Floats:
+    """From corners, in the same unit."""
     low, high = corners[:, :2], corners[:, 2:]
     return np.concatenate([(low + high) / 2, high - low], 1)
 

@@ -66,7 +66,8 @@ class Detections:
         """
         corners = np.array(xyxy, np.float32, ndmin=2)
         corners = corners if corners.size else corners.reshape(0, 4)
-        scores, classes = np.array(confidence, np.float32, ndmin=1), np.array(class_id, ndmin=1)
+        scores = np.array(confidence, np.float32, ndmin=1)
+        classes = np.array(class_id, ndmin=1)
         width, height = image_size
         if not corners.shape == (*scores.shape, 4) == (*classes.shape, 4):
             shapes = f"{corners.shape}, {scores.shape} and {classes.shape}"
@@ -88,7 +89,8 @@ class Detections:
         parts = list(parts)
         if len({tuple(part.image_size) for part in parts}) != 1:
             raise DarknetError("expected one or more results, all for images of one size")
-        names, classes = list(parts[0].class_names), []
+        names = list(parts[0].class_names)
+        classes = []
         for part in parts:
             own = list(part.class_names)
             names += [name for name in dict.fromkeys(own) if name not in names]

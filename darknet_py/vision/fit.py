@@ -13,6 +13,7 @@ GREY = 127.5
 
 
 def fit(image: Image, placement: Placement) -> Pixels:
+    """The image resized and then padded with grey, or cropped, as the placement says."""
     inner, canvas = placement
     shown = min(inner[0], canvas[0]), min(inner[1], canvas[1])
     cut = (inner[0] - shown[0]) // 2, (inner[1] - shown[1]) // 2

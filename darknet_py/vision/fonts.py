@@ -18,6 +18,7 @@ FOLDERS = (
 
 @cache
 def font_for(text: str) -> cv2.FontFace | None:
+    """The first that has all its letters. If none has, that draws a warning."""
     for font in _fonts():
         if text.isascii() or all(_draws(font, letter) for letter in set(text)):
             return font

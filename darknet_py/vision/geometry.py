@@ -18,6 +18,7 @@ class Placement(NamedTuple):
 
     @classmethod
     def of(cls, image: Size, canvas: Size, resize: Resize) -> "Placement":
+        """Where an image of this size lies, by this kind of resize."""
         (width, height), (across, down) = image, canvas
         if resize == "stretch":
             return cls(canvas, canvas)

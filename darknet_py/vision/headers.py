@@ -46,6 +46,8 @@ ImageFile = StrPath | Encoded
 
 
 class Header(NamedTuple):
+    """What is needed to decode an image, and to turn it upright."""
+
     format: str
     size: Size  # once the image is upright
     orientation: int  # EXIF's number for the turn that the decoded pixels need
@@ -54,10 +56,12 @@ class Header(NamedTuple):
 
 
 def name_of(file: ImageFile) -> str:
+    """For messages."""
     return file.name if isinstance(file, Encoded) else str(file)
 
 
 def image_error(file: ImageFile, message: str, hint: str = "") -> DarknetError:
+    """One that names the file."""
     place = file.name if isinstance(file, Encoded) else Path(file)
     return DarknetError.at(place, message, hint)
 
@@ -95,6 +99,7 @@ def opened(file: ImageFile) -> Iterator[Any]:
 
 
 def read_header(file: ImageFile) -> Header:
+    """Raises if it is no image that we read, or is too large."""
     with opened(file) as image:
         width, height = image.size
         # The base class reads EXIF and XMP from the header alone, where PNG's would decode it all.

@@ -39,7 +39,8 @@ class Receiver:
                 failure, newest = self.failure, self.newest
                 if newest and (number := newest[0].frame or 0) > last:
                     yield newest[0]._replace(dropped=number - used), newest[1]
-                    used, last = used + 1, number
+                    used = used + 1
+                    last = number
                 elif failure:
                     raise failure
         finally:
@@ -53,11 +54,13 @@ class Receiver:
         self.thread.join()
 
     def _receive(self) -> None:
-        fps, number = rate_of(self.capture), 0
+        fps = rate_of(self.capture)
+        number = 0
         first = lost_at = None
         try:
             while not self.stopped.is_set():
-                image, now = self.capture.read()[1], time.monotonic()
+                image = self.capture.read()[1]
+                now = time.monotonic()
                 if image is None:
                     if lost_at is None and self.reconnect:
                         log.warning("%s: lost; trying again for %g s", self.video, self.reconnect)
@@ -66,7 +69,8 @@ class Receiver:
                     continue
                 if lost_at is not None:
                     log.warning("%s: back after %.0f s", self.video, now - lost_at)
-                first, lost_at = now if first is None else first, None
+                first = now if first is None else first
+                lost_at = None
                 self.newest = Origin(self.video.name, number, fps, now - first, live=True), image
                 self.arrived.set()
                 number += 1

@@ -15,7 +15,8 @@ def suppress(
 
     With an `exponent` (greedynms, diounms), the distance between centres counts against the IoU.
     """
-    corners, waiting = to_corners(boxes), np.lexsort((-scores, classes))
+    corners = to_corners(boxes)
+    waiting = np.lexsort((-scores, classes))
 
     def clashes(a: NDArray[np.intp], b: NDArray[np.intp]) -> NDArray[np.bool_]:
         iou = iou_matrix(corners[a], corners[b])
@@ -28,7 +29,8 @@ def suppress(
     kept = [waiting[:0]]
     while len(waiting):
         block, waiting = waiting[:BLOCK], waiting[BLOCK:]
-        beats, beaten = np.triu(clashes(block, block), 1), np.zeros(len(block), bool)
+        beats = np.triu(clashes(block, block), 1)
+        beaten = np.zeros(len(block), bool)
         for row in np.flatnonzero(beats.any(1)).tolist():
             if not beaten[row]:
                 beaten |= beats[row]

@@ -36,6 +36,7 @@ def for_network(image: Image, channels: int, name: str = "") -> Image:
 
 
 def with_channels(image: Image, channels: int) -> Image:
+    """An 8-bit image as grey, BGR or BGRA. It is not copied if it is that already."""
     if not isinstance(image, np.ndarray) or image.dtype != np.uint8 or image.ndim not in (2, 3):
         is_array = isinstance(image, np.ndarray)
         got = f"{image.dtype} {image.shape}" if is_array else type(image).__name__
@@ -74,7 +75,8 @@ def _eight_bits(image: Image, name: str) -> Image:
 
 def _opaque(image: Image, name: str) -> Image:
     """On white, as a browser shows it; or on black, if what is drawn is white itself."""
-    colours, alpha = cv2.cvtColor(image, cv2.COLOR_BGRA2BGR), cv2.extractChannel(image, 3)
+    colours = cv2.cvtColor(image, cv2.COLOR_BGRA2BGR)
+    alpha = cv2.extractChannel(image, 3)
     if alpha.min() == 255 or not alpha.any():  # screen grabs leave the fourth channel at 0
         return colours
     is_white = min(cv2.mean(colours, alpha)[:3]) > NEARLY_WHITE

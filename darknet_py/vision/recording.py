@@ -111,7 +111,8 @@ def _through_ffmpeg(file: Path, fps: float, size: Size) -> Iterator[Append]:
             [*command, file], stdin=subprocess.PIPE, stderr=complaints, start_new_session=True
         )
         assert process.stdin
-        pipe, padded = process.stdin, [side + side % 2 for side in size]
+        pipe = process.stdin
+        padded = [side + side % 2 for side in size]
         pipe.write(struct.pack("<4sHH4sHHIIQ", b"DKIF", 0, 32, b"I420", *padded, TICKS, 1, 0))
         try:
             yield append

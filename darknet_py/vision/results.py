@@ -28,7 +28,9 @@ def writing_json_list(path: StrPath) -> Iterator[Callable[[Any], None]]:
 
 
 def result_record(number: int, found: Detections) -> dict[str, Any]:
-    found, fields = found.shown(), ("center_x", "center_y", "width", "height")
+    """One frame's element of the list. Its boxes are fractions of the image."""
+    found = found.shown()
+    fields = ("center_x", "center_y", "width", "height")
     rows = zip(found, found.names, found.relative.tolist(), strict=True)
     objects = [
         {

@@ -39,10 +39,13 @@ Source = OneImage | Item | int | Iterable["Source"]
 
 
 class Frame(NamedTuple):
+    """One picture of a source, which may not be decoded yet."""
+
     origin: Origin
     content: Path | Encoded | WebImage | Image | DarknetError  # a worker decodes a file later
 
     def load(self, channels: int) -> Image:
+        """Its pixels, with so many channels. Raises if it cannot be read."""
         content = self.content
         if isinstance(content, DarknetError):
             raise content
@@ -101,6 +104,7 @@ def _expand_name(name: str) -> Iterator[Item]:
 
 
 def is_glob(name: str) -> bool:
+    """Whether the name has wildcards."""
     return any(sign in name for sign in "*?[") and not ADDRESS.match(name)
 
 

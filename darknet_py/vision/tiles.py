@@ -53,6 +53,7 @@ class Sightings(NamedTuple):
         return cls(corners, confidence, class_id, np.tile(view, (len(corners), 1)), cut)
 
     def rows(self, chosen: Rows) -> "Sightings":
+        """A copy of these."""
         return Sightings._make(column.take(chosen, 0) for column in self)
 
 
@@ -110,7 +111,8 @@ def _merge_two(first: Sightings, second: Sightings, agnostic: bool, equals: bool
 
 def _touching(boxes: Sightings, ours: Rows, theirs: Rows, agnostic: bool) -> tuple[Rows, Rows]:
     """The pairs of rows whose boxes overlap, and are of one class."""
-    our_sides, their_sides = boxes.corners[ours].T[:, :, None], boxes.corners[theirs].T.copy()
+    our_sides = boxes.corners[ours].T[:, :, None]
+    their_sides = boxes.corners[theirs].T.copy()
     touch = (our_sides[0] < their_sides[2]) & (their_sides[0] < our_sides[2])
     touch &= (our_sides[1] < their_sides[3]) & (their_sides[1] < our_sides[3])
     i, j = np.divmod(np.flatnonzero(touch), len(theirs))

@@ -45,6 +45,7 @@ class Video:
         return self.name
 
     def open(self) -> cv2.VideoCapture:
+        """Raises if it cannot be opened, or if its frames are too large."""
         capture = self._capture()
         if not capture.isOpened():
             if isinstance(self.source, Path):
@@ -85,14 +86,17 @@ class Video:
         return max(int(self.open().get(cv2.CAP_PROP_FRAME_COUNT)), 0) or None
 
     def error(self, message: str, hint: str = "") -> DarknetError:
+        """One that names it, without its credentials."""
         return DarknetError.at(self.name, message, hint)
 
 
 def is_pipeline(name: str) -> bool:
+    """Whether it is GStreamer's."""
     return "!" in name and "appsink" in name.rpartition("!")[2]
 
 
 def rate_of(capture: cv2.VideoCapture) -> float:
+    """Frames per second, or the usual rate if it declares no likely one."""
     fps = capture.get(cv2.CAP_PROP_FPS)
     return fps if 0 < fps < 10_000 else USUAL_FPS
 
@@ -125,8 +129,10 @@ def recorded_frames(video: Video, capture: cv2.VideoCapture) -> Iterator[tuple[O
     A frame after damage has the number that its time gives. A gap in the times is also normal at
     a variable frame rate, as an early end is where the sound lasts longer, so a witness decides.
     """
-    fps, declared = rate_of(capture), capture.get(cv2.CAP_PROP_FRAME_COUNT)
-    period, count = 1 / fps, 0
+    fps = rate_of(capture)
+    declared = capture.get(cv2.CAP_PROP_FRAME_COUNT)
+    period = 1 / fps
+    count = 0
     number, seconds = -1, -period
     damage: list[str] = []
     unsettled = 0  # after damage, frames are missing here and there until this many have been read
@@ -140,7 +146,8 @@ def recorded_frames(video: Video, capture: cv2.VideoCapture) -> Iterator[tuple[O
                 number += max(lost, 0)
             elif count and (failed or (lost > 0 and witness.saw_damage(count))):
                 damage.append(f"near frame {number + 2}")
-                number, unsettled = number + max(lost, 0), count + READ_AHEAD
+                number = number + max(lost, 0)
+                unsettled = count + READ_AHEAD
             number, seconds, count = number + 1, seconds + gap, count + 1
             yield Origin(video.name, number, fps, seconds), image
         ends_early = declared - (seconds / period + 1) > SHORT_FRAMES
@@ -156,11 +163,13 @@ def recorded_frames(video: Video, capture: cv2.VideoCapture) -> Iterator[tuple[O
 
 def _decoded(capture: cv2.VideoCapture) -> Iterator[tuple[Image, bool]]:
     """Each frame, and whether a read failed just before it."""
-    failures, failing_since = 0, time.monotonic()
+    failures = 0
+    failing_since = time.monotonic()
     while failures < MOST_FAILURES and time.monotonic() - failing_since < STALL_SECONDS:
         image = capture.read()[1]
         if image is None:
             failures += 1
         else:
             yield image, bool(failures)
-            failures, failing_since = 0, time.monotonic()
+            failures = 0
+            failing_since = time.monotonic()

@@ -28,6 +28,8 @@ READ_AHEAD = 40  # frames by which a decoder's complaint may come early
 
 
 class Witness:
+    """It reads forwards only, so it must be asked about places in their order."""
+
     def __init__(self, source: Path | int | str) -> None:
         is_path = isinstance(source, Path)
         self.source = os.path.abspath(str(source)) if is_path else str(source)
@@ -42,6 +44,7 @@ class Witness:
         return self._complains_up_to(frames + 2)
 
     def close(self) -> None:
+        """End its process, if it has one."""
         if self.process:
             self.process.kill()
             self.process.communicate()

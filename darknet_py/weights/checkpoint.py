@@ -37,6 +37,8 @@ WRAPPERS = "model", "state_dict", "model_state_dict"
 
 
 class Checkpoint(NamedTuple):
+    """What a file holds. `port` is None for a state of our own `Darknet`."""
+
     arrays: dict[tuple[int, str], NDArray[np.float32]]  # by layer, and by our name for the tensor
     anchors: dict[int, list[float]]  # of each head, if the port stores them
     port: Port | None

@@ -53,6 +53,7 @@ def fitting_classes(graph: Graph, body: int) -> int | None:
 
 
 def explain_length(graph: Graph, header: int, body: int) -> Cause:
+    """Why a file of `header` and `body` bytes does not fit this cfg."""
     needed = 4 * graph.floats
     sizes = f"it has {header + body:,} bytes and the cfg needs {header + needed:,}"
     if classes := fitting_classes(graph, body):

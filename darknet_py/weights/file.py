@@ -22,11 +22,15 @@ Array = NDArray[np.float32]
 
 @dataclass
 class Weights:
+    """A network's tensors, or those of its first layers."""
+
     arrays: dict[str, Array]  # named as in `Darknet.state_dict()`
     seen: int = 0  # training images so far
 
 
 class Header(NamedTuple):
+    """`length` is its own, in bytes."""
+
     length: int
     seen: int
     transposed: bool  # some very old files hold connected layers as (inputs, outputs)
@@ -34,16 +38,19 @@ class Header(NamedTuple):
 
 
 def array_name(layer: int, tensor: str) -> str:
+    """A tensor's key in `Weights.arrays`."""
     return f"layers.{layer}.{tensor}"
 
 
 def read_header(path: StrPath) -> Header:
+    """Raises if the file is no weights file."""
     with blaming(path, "read"), open(path, "rb") as file:
         return _header(file)
 
 
 def _header(file: BinaryIO) -> Header:
-    start, size = file.read(512), os.fstat(file.fileno()).st_size
+    start = file.read(512)
+    size = os.fstat(file.fileno()).st_size
     if start.startswith(STARTS):  # the header that it would have as a .weights file
         return Header(
             0, 0, False, sum(each.nbytes for each in read_checkpoint(file).arrays.values())
@@ -85,7 +92,8 @@ def read_weights(path: StrPath, graph: Graph, *, prefix: bool = False) -> Weight
 
 
 def _from_checkpoint(file: BinaryIO, graph: Graph, prefix: bool) -> Weights:
-    checkpoint, path = read_checkpoint(file), Path(file.name)
+    checkpoint = read_checkpoint(file)
+    path = Path(file.name)
     if problems := folded(misfits(checkpoint, graph, path, prefix)):
         raise DarknetError(*problems)
     for node, tensor in _blocks(graph, None):

@@ -16,7 +16,8 @@ SILENT_OBJECTNESS = -4.5  # 0.011: far under any threshold, and still with a gra
 def completed(graph: Graph, arrays: Mapping[str, Array], seed: int) -> dict[str, Array]:
     """`arrays`, and a fresh array for each tensor of the graph that it lacks."""
     random = cache(lambda: np.random.default_rng(seed))  # numpy.random is slow to import
-    whole, fed_heads = dict(arrays), graph.fed_heads
+    whole = dict(arrays)
+    fed_heads = graph.fed_heads
     for node in graph.nodes:
         tensors = node.section.tensors(*node.inputs)
         missing = [each for each in tensors if array_name(node.index, each.name) not in whole]

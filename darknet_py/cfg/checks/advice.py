@@ -13,6 +13,7 @@ from ..sections import Contrastive, Cost, Head, Layer, Yolo
 
 
 def advise(graph: Graph) -> Iterator[Problem]:
+    """Warnings, each with its line and fix."""
     rules = [_letter_case, _shared_anchors, _schedule]
     if graph.sound:  # else the wiring and the strides are guesses
         rules += [_anchor_sizes, _wiring]

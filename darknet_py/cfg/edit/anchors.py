@@ -23,6 +23,7 @@ def yolo_heads(graph: Graph) -> list[Node[Yolo]]:
 
 
 def side(anchor: Anchor) -> float:
+    """That of a square with the anchor's area."""
     return math.sqrt(anchor[0] * anchor[1])
 
 
@@ -48,7 +49,8 @@ def with_head_anchors(graph: Graph, anchors: Mapping[int, Sequence[Anchor]]) -> 
 def with_anchors(cfg: Cfg, anchors: Sequence[Anchor]) -> Cfg:
     """Share new anchors among the heads, the smallest to the finest. Each keeps its count."""
     graph = resolve(cfg)
-    heads, waiting = yolo_heads(graph), iter(sorted(anchors, key=side))
+    heads = yolo_heads(graph)
+    waiting = iter(sorted(anchors, key=side))
     needed = sum(len(head.section.slots) for head in heads)
     if len(anchors) != needed:
         raise DarknetError(f"the heads take {needed} anchors, not {len(anchors)}")

@@ -24,8 +24,10 @@ LONGEST_TOWER = 6
 
 
 def with_head(cfg: Cfg, stride: int) -> Cfg:
+    """The cfg with one more head, whose cells are `stride` input pixels apart."""
     graph = resolve(cfg)
-    heads, possible = yolo_heads(graph), possible_strides(graph)
+    heads = yolo_heads(graph)
+    possible = possible_strides(graph)
     if stride not in possible:
         present = stride in [head.stride for head in heads]
         cause = "there is one already" if present else "no map of the backbone fits it"
@@ -75,7 +77,8 @@ def with_head(cfg: Cfg, stride: int) -> Cfg:
 
 def possible_strides(graph: Graph) -> dict[int, Node[Layer] | None]:
     """Each with the backbone's map to join, or None for the one that is coarser than all heads."""
-    heads, strides = yolo_heads(graph), {}
+    heads = yolo_heads(graph)
+    strides = {}
     used = graph.upstream(graph.outputs)
     for node in graph.nodes:
         if isinstance(node.section, Head | Upsample) and node.stride < heads[-1].stride:
@@ -132,7 +135,9 @@ def _narrowed(channels: int, factor: float) -> int:
 
 
 def _head_keys(model: Node[Yolo], last: Node[Yolo]) -> Keys:
-    own, inherited, known = model.block.values(), last.block.values(), keys_of(type(model.section))
+    own = model.block.values()
+    inherited = last.block.values()
+    known = keys_of(type(model.section))
     keys: Keys = {k: v for k, v in own.items() if k in known and k not in OF_THE_LAST_HEAD}
     keys.pop("stopbackward", None)
     return keys | {key: inherited[key] for key in OF_THE_LAST_HEAD if key in inherited}
@@ -143,7 +148,8 @@ def _new_anchors(
 ) -> list[Anchor]:
     """The neighbour's proportions, at sizes that no other head covers."""
     taken = [anchor for head in heads for anchor in head.section.own_anchors]
-    shapes, (width, height) = sorted(model.section.own_anchors, key=side), graph.net.shape.size
+    shapes = sorted(model.section.own_anchors, key=side)
+    width, height = graph.net.shape.size
     finer = [head for head in heads if head.stride < stride]
     if not finer:
         high = min(map(side, taken))

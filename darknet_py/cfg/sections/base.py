@@ -27,6 +27,8 @@ WIDEST = 1024  # no real window, stride or padding comes near this
 
 
 class Shape(NamedTuple):
+    """Of one image's map."""
+
     channels: int
     height: int
     width: int
@@ -36,10 +38,12 @@ class Shape(NamedTuple):
 
     @property
     def size(self) -> tuple[int, int]:
+        """Width and height."""
         return self.width, self.height
 
     @property
     def total(self) -> int:
+        """The number of values."""
         return self.channels * self.height * self.width
 
 
@@ -53,6 +57,7 @@ class Stored(NamedTuple):
 
     @property
     def total(self) -> int:
+        """The number of values."""
         return math.prod(self.shape)
 
 
@@ -67,6 +72,8 @@ class Fault(Exception):
 
 
 class Rule(NamedTuple):
+    """What `key` declares, beside the default."""
+
     about: str
     least: float
     most: float
@@ -88,10 +95,12 @@ def key(
 
 
 def training_key(default: T, about: str, least: float = 0, most: float = math.inf) -> T:
+    """Declare a key that only training reads, and that is by default not negative."""
     return key(default, about, least, most, training=True)
 
 
 def norm_tensors(channels: int) -> list[Stored]:
+    """Those of a batch norm, in the order of the weights file."""
     roles: dict[str, Role] = {
         "bias": "bias", "weight": "scale", "running_mean": "mean", "running_var": "variance"
     }  # fmt: skip
@@ -110,6 +119,8 @@ def section_type(kind: type[T]) -> type[T]:
 
 @section_type
 class Section:
+    """The keys of one `[section]`. They cannot be changed once they are read."""
+
     name: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]] = ()
     # Darknet's other keys for this section, separated by spaces:

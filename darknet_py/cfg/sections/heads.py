@@ -75,6 +75,7 @@ class AnchorHead(BoxHead):
 
     @property
     def pairs(self) -> list[Anchor]:
+        """All the anchors in the list, also those of other heads."""
         sides = [max(side, 1e-6) for side in self.anchors]  # calc_anchors can round a side to 0
         return list(zip(sides[::2], sides[1::2], strict=False))[: self.num]
 
@@ -85,25 +86,30 @@ class AnchorHead(BoxHead):
 
     @property
     def own_anchors(self) -> list[Anchor]:
+        """Width and height of each anchor that this head predicts with."""
         return [self.pairs[slot] for slot in self.slots]
 
     @property
     def fields(self) -> int:
+        """The values in one slot."""
         return self.box_fields + 1 + self.classes
 
     @property
     def channels(self) -> int:
+        """Those that its input must have."""
         return len(self.slots) * self.fields
 
     @property
     def formula(self) -> str:
+        """How `channels` comes about, for messages."""
         return (
             f"{self.channels} = {len(self.slots)} anchors x "
             f"({self.classes} classes + {self.box_fields + 1})"
         )
 
     def faults(self) -> Iterator[Fault]:
-        listed, last = len(self.anchors) // 2, max(self.slots)
+        listed = len(self.anchors) // 2
+        last = max(self.slots)
         if last >= self.num:
             message = f"mask uses anchor {last}, but num={self.num} allows 0 to {self.num - 1}"
             hint = f"correct the mask, or set num={last + 1} and that many anchors in every head"

@@ -34,6 +34,7 @@ class Sliding(Layer):
 
     @property
     def window_strides(self) -> tuple[int, int]:
+        """With `antialiasing` it is the blur that takes the steps."""
         return (1, 1) if self.antialiasing else self.strides
 
     @property
@@ -41,6 +42,7 @@ class Sliding(Layer):
         return self.strides[1]
 
     def slide(self, source: Shape, channels: int, size: int, total_padding: int) -> Shape:
+        """The output's shape. Raises Fault if the window does not fit."""
         height, width = (side + total_padding - size for side in source[1:])
         if self.antialiasing == 2:
             height, width = height - 1, width - 1
@@ -77,10 +79,12 @@ class Convolutional(Sliding):
 
     @property
     def normalized(self) -> bool:
+        """Whether it has a batch norm."""
         return self.batch_normalize or self.cbn
 
     @property
     def margin(self) -> int:
+        """Pixels of padding on each side, before dilation."""
         return self.size // 2 if self.pad else self.padding
 
     def faults(self) -> Iterator[Fault]:
@@ -112,11 +116,14 @@ class Convolutional(Sliding):
 
 @section_type
 class Pool(Sliding):
+    """The keys that both kinds of pool share."""
+
     size: int | None = key(None, "window size; `stride` if not given", 1, WIDEST)
     padding: int | None = key(None, "padding of both sides together; size - 1", 0, WIDEST)
 
     @property
     def window(self) -> int:
+        """Its size, across and down."""
         return given(self.size, self.stride)
 
     @property
@@ -307,6 +314,7 @@ class Sam(Layer):
         return index - 1, given(self.from_, index - 1)
 
     def gate_for(self, source: Shape) -> Shape:
+        """The shape that the previous layer must have."""
         return source
 
     def shape(self, *inputs: Shape) -> Shape:

@@ -77,6 +77,7 @@ class Net(Section):
 
     @property
     def shape(self) -> Shape:
+        """Of the network's input."""
         image = Shape(self.channels, self.height, self.width)
         return image if image.total else Shape(self.inputs, 1, 1)
 

@@ -24,7 +24,8 @@ def demo(args: Namespace) -> int:
     items = list(expand(args.video or args.c))
     if len(items) != 1 or not isinstance(items[0], Video):
         raise DarknetError(f"{args.video} is not a video: use `detector test` for images")
-    total, failures = count_frames(items), sinks.Failures()
+    total = count_frames(items)
+    failures = sinks.Failures()
 
     with ExitStack() as stack:
         files = _files(args, stack)
@@ -72,7 +73,8 @@ def _reporter(extended: bool) -> sinks.Sink:
         nonlocal previous, count
         now = time.perf_counter()
         count += 1
-        rate, average = 1 / max(now - previous, 1e-6), count / (now - started)
+        rate = 1 / max(now - previous, 1e-6)
+        average = count / (now - started)
         print("Objects:\n")
         print_objects(image, found)
         print(f"\nFPS:{rate:.1f} \t AVG_FPS:{average:.1f}", flush=True)

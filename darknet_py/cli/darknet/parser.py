@@ -84,7 +84,8 @@ def parse(words: list[str]) -> Namespace:
     name = " ".join(plain[:length])
     if name not in COMMANDS:
         ArgumentParser().exit(2, f"'{name}' is not supported; these are: {', '.join(COMMANDS)}\n")
-    command, parser = COMMANDS[name], _parser_of(name)
+    command = COMMANDS[name]
+    parser = _parser_of(name)
     options = _options(name, flags, parser)
     arguments = _arguments(command, plain[length:])
     if name == "partial":
@@ -113,7 +114,8 @@ def _parser_of(name: str) -> ArgumentParser:
 
 def _options(name: str, flags: list[Flag], parser: ArgumentParser) -> list[str]:
     """The flags that take effect, as `-flag` or `-flag=value`."""
-    served, taken = COMMANDS[name].served, list[Flag]()
+    served = COMMANDS[name].served
+    taken = list[Flag]()
     for flag in flags:
         if flag.word in ("-h", "--help") and flag.value is None:  # pjreddie's -h is a height
             parser.parse_args(["-h"])
@@ -159,7 +161,8 @@ def _meant(flag: Flag, served: list[str]) -> str | None:
 
 def _arguments(command: Command, words: list[str]) -> list[str]:
     """Without the words after the last argument, or a number as in `-map 0.5` or `-clear 1`."""
-    wanted, kept = command.arguments.split(), list[str]()
+    wanted = command.arguments.split()
+    kept = list[str]()
     for word in words:
         if len(kept) == len(wanted):
             _ignore(word, "the command takes no more arguments")

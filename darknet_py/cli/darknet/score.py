@@ -33,7 +33,8 @@ COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69,
 
 def mean_ap(args: Namespace) -> None:
     """Print each class's AP, and their mean."""
-    detector, started = open_detector(args, Detector), time.monotonic()
+    detector = open_detector(args, Detector)
+    started = time.monotonic()
     result = score(Dataset.of(args.data), detector, None, args.iou_thresh, args.points, args.thresh)
     assert isinstance(result, Evaluation)
     print_map(result, time.monotonic() - started)
@@ -72,7 +73,8 @@ def print_on_stderr(line: str) -> None:
 
 def recall(args: Namespace) -> None:
     """Print after each image how many of the objects so far have a box, of whatever class."""
-    dataset, proposer = Dataset.of(args.data), open_detector(args, Proposer)
+    dataset = Dataset.of(args.data)
+    proposer = open_detector(args, Proposer)
     name, warnings = dataset.to_score()
     report(warnings)
     for number, tally in enumerate(running_tallies(dataset.load(name), proposer)):
@@ -87,11 +89,13 @@ def recall(args: Namespace) -> None:
 def valid(args: Namespace) -> None:
     """Write the detections on the valid list, for VOC's or COCO's own evaluation."""
     data = DataFile.read(args.data)
-    layout, folder = data.text("eval", "voc").lower(), Path(data.text("results", "results"))
+    layout = data.text("eval", "voc").lower()
+    folder = Path(data.text("results", "results"))
     if layout in ("imagenet", "kitti", "bdd"):
         message = f"eval = {layout} is not supported"
         raise DarknetError.at(data.path, message, "use voc or coco", line=data.lines["eval"].number)
-    dataset, detector = Dataset.of(args.data), open_detector(args, Detector)
+    dataset = Dataset.of(args.data)
+    detector = open_detector(args, Detector)
     images = dataset.images("valid" if dataset.has("valid") else "train")
     detections = zip(images, detect_all(images, detector, coco.THRESHOLD, coco.NMS), strict=True)
     if layout == "coco":

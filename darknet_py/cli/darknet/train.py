@@ -32,9 +32,11 @@ def train(args: Namespace) -> int:
     if len(gpus) > 1 and "WORLD_SIZE" not in os.environ:
         return _launch(gpus, args.words)
 
-    data, model = DataFile.read(args.data), Model.of(args.cfg, args.weights)
+    data = DataFile.read(args.data)
+    model = Model.of(args.cfg, args.weights)
     graph = model.graph.require_sound()
-    net, run = graph.net, Run(Path(data.text("backup", "backup")), graph.cfg.stem)
+    net = graph.net
+    run = Run(Path(data.text("backup", "backup")), graph.cfg.stem)
     seen = read_header(model.weights_file).seen if model.weights_file and not args.clear else 0
     if 0 < net.max_batches <= seen // net.batch:
         done = f"{seen // net.batch:,} iterations of max_batches={net.max_batches}"

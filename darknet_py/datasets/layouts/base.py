@@ -35,7 +35,8 @@ class Layout:
     has_boxes = True
 
     def __init__(self, path: Path, splits: dict[str, list[str]] | None = None) -> None:
-        self.path, self.splits = path, splits or {}
+        self.path = path
+        self.splits = splits or {}
 
     def has(self, split: str) -> bool:
         """Whether it comes with this split."""
@@ -91,7 +92,8 @@ def split_of(parts: Iterable[str]) -> str | None:
 
 def files_below(folder: Path) -> list[Path]:
     """Sorted, and without hidden files, the litter of archives and the folders of runs."""
-    files, visited = [], set()
+    files = []
+    visited = set()
     with blaming(folder, "read"):
         for parent, folders, names in os.walk(folder, onerror=_stop, followlinks=True):
             is_new = (real := os.path.realpath(parent)) not in visited  # links may form a loop

@@ -81,7 +81,8 @@ class DataLayout(Layout):
 
     def class_labels(self, image: str) -> Labels:
         """As in Darknet, it is the name in the image's path; but not in the folders above DATA."""
-        path, home = Path(os.path.abspath(image)), Path(os.path.abspath(self.path)).parent
+        path = Path(os.path.abspath(image))
+        home = Path(os.path.abspath(self.path)).parent
         shared = len(Path(os.path.commonpath([path.parent, home])).parts)
         numbers, any_name = self._class_names
         found = {path.parent.name.casefold()} & numbers.keys()

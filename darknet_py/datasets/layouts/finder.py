@@ -16,9 +16,11 @@ class ImageFinder:
     """Tries the path as it is written, then the file's name below `folder` or near `source`."""
 
     def __init__(self, source: Path, folder: Path | None) -> None:
-        self.source, self.folder = source.absolute(), folder
+        self.source = source.absolute()
+        self.folder = folder
 
     def find(self, entry: Annotated) -> Path:
+        """Raises if there is no such image, or more than one."""
         # A bare name is sought only near the annotation, or another dataset's image might be taken.
         folders = [self.folder] if self.folder else entry.file.absolute().parents[:2]
         for name in filter(None, entry.candidates):

@@ -277,7 +277,8 @@ def _around(points: list[float]) -> list[float]:
 
 def _turned(corners: list[float], pivot: tuple[float, float], degrees: float) -> list[float]:
     """The corners of the upright box around one that is turned clockwise about `pivot`."""
-    centre, turn = complex(*pivot), cmath.rect(1, math.radians(degrees))
+    centre = complex(*pivot)
+    turn = cmath.rect(1, math.radians(degrees))
     points = [centre + (complex(x, y) - centre) * turn for x in corners[::2] for y in corners[1::2]]
     return _around([each for point in points for each in (point.real, point.imag)])
 

@@ -72,11 +72,14 @@ def _of_folder(root: Path, images_folder: Path | None) -> Layout:
     annotated = sum(len(each.images) for each in annotations)
     layout: Layout
     if annotated > with_txt:
-        layout, kind = AnnotatedLayout(root, annotations, files, images_folder), annotations[0].kind
+        layout = AnnotatedLayout(root, annotations, files, images_folder)
+        kind = annotations[0].kind
     elif with_txt:
-        layout, kind = LabelFolder(root, images, files), "YOLO labels"
+        layout = LabelFolder(root, images, files)
+        kind = "YOLO labels"
     else:
-        layout, kind = ClassFolders(_innermost(root, images), images), "class folders"
+        layout = ClassFolders(_innermost(root, images), images)
+        kind = "class folders"
         if not layout.splits:
             found = "images, but no labels" if images else "no images"
             raise DarknetError.at(root, f"found {found} in it", LAYOUTS)

@@ -36,7 +36,8 @@ def align(old: Graph, new: Graph) -> dict[int, int]:
     matches, j = {}, 0
     for i in range(len(after)):
         for offset in np.flatnonzero(paired(i)[j:] == best[i, j])[:1].tolist():
-            matches[i], j = j + offset, j + offset + 1
+            matches[i] = j + offset
+            j = j + offset + 1
     return matches
 
 

@@ -43,6 +43,7 @@ def former_slots(old: HeadNode, new: HeadNode) -> Indices:
 
 
 def former_rows(old: HeadNode, new: HeadNode, classes: Sequence[int]) -> Indices:
+    """For each filter before the new head, the old one that it takes over from, or -1."""
     objectness = old.section.box_fields
     box = np.full(new.section.box_fields, -1)
     box[_box_places(new.section)] = _box_places(old.section)
@@ -60,6 +61,7 @@ def _box_places(head: AnchorHead) -> list[int]:
 
 
 def silent_bias(head: AnchorHead) -> Array:
+    """With these biases and kernels of zero, a head finds nothing."""
     slot = [0.0] * head.box_fields + [SILENT_OBJECTNESS] + [SILENT_CLASS] * head.classes
     return np.array(slot * len(head.slots), np.float32)
 

@@ -64,9 +64,11 @@ def carry(
 
     result = Transfer(Weights(completed(new, {}, seed), weights.seen), classes if new_heads else ())
     for node in (node for node in new.nodes if node.tensors):
-        targets, head = _arrays_of(node, result.weights), new_heads.get(node.index)
+        targets = _arrays_of(node, result.weights)
+        head = new_heads.get(node.index)
         if head and "conv.weight" in targets:
-            targets["conv.weight"][:], _bias(targets)[:] = 0, silent_bias(head.section)
+            targets["conv.weight"][:] = 0
+            _bias(targets)[:] = silent_bias(head.section)
         was = old.nodes[matches[node.index]] if node.index in matches else None
         sources = _arrays_of(was, weights) if was else {}
         if was is None or sources.keys() != targets.keys():
@@ -130,7 +132,8 @@ def _former_columns(before: list[Hashable], after: list[Hashable]) -> Indices:
     for column, origin in enumerate(before):
         places[origin].append(column)
     columns = np.array([places[origin].pop(0) if places[origin] else -1 for origin in after])
-    left, unknown = np.setdiff1d(np.arange(len(before)), columns), np.flatnonzero(columns < 0)
+    left = np.setdiff1d(np.arange(len(before)), columns)
+    unknown = np.flatnonzero(columns < 0)
     columns[unknown[: len(left)]] = left[: len(unknown)]
     return columns
 

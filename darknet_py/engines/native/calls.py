@@ -55,12 +55,15 @@ class Output(NamedTuple, Generic[M, N]):
     curve: N  # its place in CURVES
 
     def check(self: "Output[Any, Any]", rows: int, width: int) -> None:
+        """Raise unless it has `rows` pixels, in whole blocks of `width` channels."""
         require(len(self.map) == rows and self.map.shape[1] % width == 0, "the output is whole")
         require(self.residual.shape == self.map.shape, "the residual is as large as the output")
         require(self.finish.shape == (4, self.map.shape[1]), "each channel has its finish")
 
 
 class Convolve(NamedTuple, Generic[M, N]):
+    """Some pixels of a convolution, by the plain sum."""
+
     source: M
     table: M  # for each output pixel, or each that is pooled into it, and tap: the source's row
     chosen: M  # one row: the output pixels to work out
@@ -69,7 +72,9 @@ class Convolve(NamedTuple, Generic[M, N]):
     output: Output[M, N]
 
     def check(self: "Convolve[Any, Any]", width: int, pooled: int) -> None:
-        pixels, taps = len(self.table) // pooled, self.table.shape[1]
+        """Raise if the kernel would leave these arrays."""
+        pixels = len(self.table) // pooled
+        taps = self.table.shape[1]
         depth = self.source.shape[1]
         _require_table(self.table, len(self.source))
         _require_table(self.chosen, pixels)
@@ -98,6 +103,7 @@ class Choose(NamedTuple, Generic[M, N]):
     used: M
 
     def check(self: "Choose[Any, Any]", width: int) -> None:
+        """Raise if the kernel would leave these arrays."""
         require(self.limits.shape == (1, self.gates.shape[1]), "each gate has its limit")
         require(self.gates.shape[1] % width == 0, "the gates are whole vectors")
         require(self.chosen.shape == (1, len(self.gates)), "every row can be chosen")
@@ -109,6 +115,8 @@ def span(size: int, stride: int) -> int:
 
 
 class Depthwise(NamedTuple, Generic[M, N]):
+    """Some pixels of a convolution in which each channel has a filter of its own."""
+
     source: M
     runs: M  # the first pixel and the end of each run of neighbours
     inputs: M  # for each run: (rows of the kernel, span) of the source's rows
@@ -116,6 +124,7 @@ class Depthwise(NamedTuple, Generic[M, N]):
     output: Output[M, N]
 
     def check(self: "Depthwise[Any, Any]", width: int, size: int, stride: int) -> None:
+        """Raise if the kernel would leave these arrays."""
         (pixels, channels), (first, end) = self.output.map.shape, self.runs.T
         rows = len(self.weights) // size
         _require_table(self.inputs, len(self.source))
@@ -135,6 +144,7 @@ class Pool(NamedTuple, Generic[M, N]):
     target: M
 
     def check(self: "Pool[Any, Any]", width: int) -> None:
+        """Raise if the kernel would leave these arrays."""
         _require_table(self.table, len(self.source))
         require(self.target.shape == (len(self.table), self.source.shape[1]), "the shapes agree")
         require(self.source.shape[1] % width == 0, "the channels are whole vectors")
@@ -147,6 +157,7 @@ class Total(NamedTuple, Generic[M, N]):
     output: Output[M, N]
 
     def check(self: "Total[Any, Any]", width: int) -> None:
+        """Raise if the kernel would leave these arrays."""
         self.output.check(1, width)
         require(self.source.shape[1] == self.output.map.shape[1], "the channels agree")
 
@@ -161,6 +172,7 @@ class Add(NamedTuple, Generic[M, N]):
     output: Output[M, N]
 
     def check(self: "Add[Any, Any]", width: int) -> None:
+        """Raise if the kernel would leave these arrays."""
         pixels, channels = self.first.shape
         _require_table(self.table, len(self.second))
         self.output.check(pixels, width)
@@ -171,11 +183,14 @@ class Add(NamedTuple, Generic[M, N]):
 
 
 class Multiply(NamedTuple, Generic[M, N]):
+    """Each value times its gate."""
+
     source: M
     gate: M  # as large as the source, or with one column that serves every channel
     output: Output[M, N]
 
     def check(self: "Multiply[Any, Any]", width: int) -> None:
+        """Raise if the kernel would leave these arrays."""
         pixels, channels = self.source.shape
         self.output.check(pixels, width)
         require(self.gate.shape in ((pixels, channels), (pixels, 1)), "the gate fits")
@@ -191,6 +206,7 @@ class Shuffle(NamedTuple, Generic[M, N]):
     target: M
 
     def check(self: "Shuffle[Any, Any]", width: int) -> None:
+        """Raise if the kernel would leave these arrays."""
         _require_table(self.rows, self.source.shape[0])
         _require_table(self.columns, self.source.shape[1])
         require(self.rows.shape == self.columns.shape == self.target.shape, "the shapes agree")
@@ -208,7 +224,9 @@ class Tiles(NamedTuple, Generic[M, N]):
     points_across: N
 
     def check(self: "Tiles[Any, Any]", stride: int) -> None:
-        count, largest = len(self.sizes), (self.down, self.across)
+        """Raise unless the tables are as large as the tiles need."""
+        count = len(self.sizes)
+        largest = (self.down, self.across)
         points = tuple(toom_cook.points(size, stride) for size in largest)
         _require_table(self.sizes, toom_cook.LARGEST + 1, least=1)
         require(self.sizes.shape[1] == 2 and (self.sizes <= largest).all(), "no tile is too large")
@@ -227,6 +245,7 @@ class TransformTiles(NamedTuple, Generic[M, N]):
     halfway: M  # scratch: a row for each point
 
     def check(self: "TransformTiles[Any, Any]", width: int, stride: int) -> None:
+        """Raise if the kernel would leave these arrays."""
         (count, points), channels = self.tiles.inputs.shape, self.source.shape[1]
         self.tiles.check(stride)
         _require_table(self.tiles.inputs, len(self.source))
@@ -268,6 +287,7 @@ class MultiplyTiles(NamedTuple, Generic[M, N]):
     output: Output[M, N]
 
     def check(self: "MultiplyTiles[Any, Any]", width: int, stride: int) -> None:
+        """Raise if the kernel would leave these arrays."""
         tiles, (count, points) = self.tiles, self.tiles.inputs.shape
         tiles.check(stride)
         _require_table(tiles.outputs, len(self.output.map))

@@ -27,6 +27,7 @@ class Kernels:
 
     @once  # noqa: B019 (kernels last as long as the process)
     def address(self, name: str) -> int:
+        """Of the kernel that `calls.kernel_name` calls so."""
         if not (found := self.loader.get_function_address(name)):
             raise LookupError(f"there is no kernel {name}")
         return int(found)
@@ -34,6 +35,7 @@ class Kernels:
 
 @once
 def kernels_for(processor: Processor) -> Kernels:
+    """From the cache, or else compiled and then stored there."""
     sources = [Path(__file__).with_name(f"{name}.py").read_bytes() for name in SOURCES]
     key = cache.hash_of(repr((processor, llvmlite.__version__)).encode(), *sources)
     machine_code = cache.read(key)

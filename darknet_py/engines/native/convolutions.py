@@ -65,7 +65,8 @@ class _Direct(NamedTuple):
 
     def calls(self, pixels: slice, chosen: tuple[Array, Array] | None = None) -> Iterator[Call]:
         """`chosen` is the list and the count that a `Choose` fills. Without it, all are chosen."""
-        numbers, size = self.planner.numbers[None], pixels.stop - pixels.start
+        numbers = self.planner.numbers[None]
+        size = pixels.stop - pixels.start
         every = numbers[:, :size]
         source = self.source
         table = self.table[pixels.start * self.pooled : pixels.stop * self.pooled]
@@ -81,6 +82,8 @@ class _Direct(NamedTuple):
 
 
 class Convolutions:
+    """Plans all those of one network. `image` is where the pixels must be put."""
+
     def __init__(self, planner: Planner, packed: dict[int, list[Blocks]]) -> None:
         """`packed` keeps the weights, so that programs for other numbers of threads share them."""
         self.planner, self.layout, self.packed = planner, planner.layout, packed
@@ -93,8 +96,10 @@ class Convolutions:
         self.image = self.layout.map(INPUT)[:, : shape.channels].reshape(*shape[1:], -1)
 
     def work_of(self, conv: Conv) -> ByPixels | list[Stage]:
+        """By pixels if it can be shared out so, and else as whole stages."""
         planner, section, layout = self.planner, conv.section, self.layout
-        filters, shortcut = planner.plan.filters[conv.index], layout.fused.get(conv.index)
+        filters = planner.plan.filters[conv.index]
+        shortcut = layout.fused.get(conv.index)
         residual = layout.map(shortcut.sources[1]) if shortcut else None
         if pool := layout.pooled.get(conv.index):
             filters = _with_positive_scales(filters)
@@ -130,7 +135,8 @@ class Convolutions:
 
     def _band(self, conv: Conv) -> Any:
         """If only the next layer reads this map, and in the same task, it need never be whole."""
-        layout, whole = self.layout, self.layout.map(conv.index)
+        layout = self.layout
+        whole = self.layout.map(conv.index)
         if layout.readers[conv.index] != [conv.index + 1] or conv.index + 1 not in layout.shapes:
             return whole
         reader: Any = self.planner.plan.graph.nodes[conv.index + 1]
@@ -140,7 +146,8 @@ class Convolutions:
         return self.bands[conv.index]
 
     def _depthwise(self, conv: Conv, filters: Filters, output: Output[Array, int]) -> ByPixels:
-        source, (down, across) = self.layout.source(conv.sources[0]), _windows(conv)
+        source = self.layout.source(conv.sources[0])
+        down, across = _windows(conv)
         if (key := (conv.inputs[0].size, down, across)) not in self.runs:
             self.runs[key] = Runs(self.planner.table(conv.inputs[0], down, across), across)
         weights = allocate(down.taps * across.taps * source.shape[1]).reshape(-1, source.shape[1])
@@ -198,7 +205,8 @@ class Convolutions:
     def _gated(self, conv: Conv, head: AnchorHead, direct: _Direct, whole: ByPixels) -> ByPixels:
         """Objectness comes first. The other filters run only where it is high enough."""
         planner, processor = self.planner, self.planner.processor
-        filters, rows = planner.plan.filters[conv.index], slice(head.box_fields, None, head.fields)
+        filters = planner.plan.filters[conv.index]
+        rows = slice(head.box_fields, None, head.fields)
         own = Filters(filters.kernel[rows], filters.scale[rows], filters.bias[rows])
         columns = processor.padded(len(head.slots))
         objectness, limits = planner.program.new_space().matrices(

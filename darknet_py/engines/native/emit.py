@@ -15,6 +15,7 @@ FLUSH_DENORMALS = 0x8040  # in x86's control register. They would take a hundred
 
 
 def emit_module(processor: Processor) -> ir.Module:
+    """Every kernel in every variant, and `work`."""
     module = ir.Module("kernels")
     module.triple = processor.triple
     for kind, kernel, variant in _variants(processor):

@@ -24,6 +24,7 @@ LARGEST_TEAM = 16  # the deepest maps of an image have too few pixels and tiles 
 
 
 def open_engine(model: Plan, choice: Choice) -> Engine:
+    """For this processor, and as many threads as the process may use."""
     return Native(model.for_pixels(), processor.current(), threads())
 
 
@@ -117,7 +118,8 @@ class _Head:
         self.decoder = decoder_for(section, NUMPY)
         own_map = session.own(engine.planner.layout.map(source)[:, : section.channels])
         self.slots = own_map.reshape(len(own_map), -1, section.fields)
-        self.objectness, self.limits = self.slots[:, :, section.box_fields], np.zeros(1, np.float32)
+        self.objectness = self.slots[:, :, section.box_fields]
+        self.limits = np.zeros(1, np.float32)
         if gate := engine.convolutions.gates.get(source):  # only the cells that pass are worked out
             objectness, limits = map(session.own, gate)
             limits[:] = math.inf

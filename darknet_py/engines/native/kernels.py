@@ -66,6 +66,7 @@ def convolve(code: Code, call: calls.Convolve[Matrix, Int], width: int, pooled: 
 
 
 def choose(code: Code, call: calls.Choose[Matrix, Int], width: int) -> None:
+    """Each row is written to the list, and stays there only if it passes."""
     count = code.variable(code.number(0))
     for row in code.range(call.gates.rows):
         call.chosen.at(0, count.value).store_index(row)
@@ -113,6 +114,7 @@ def depthwise(
 
 
 def pool(code: Code, call: calls.Pool[Matrix, Int], width: int) -> None:
+    """The largest of each pixel's taps."""
     for pixel in code.range(call.table.rows):
         for channel in code.range(call.source.columns, width):
             largest = code.variable(code.constant(-math.inf, width))
@@ -137,6 +139,7 @@ def sum_pixels(code: Code, call: calls.Total[Matrix, Int], width: int) -> None:
 
 
 def add(code: Code, call: calls.Add[Matrix, Int], width: int) -> None:
+    """A shortcut: each map times its factor, and then their sum."""
     for pixel in code.range(call.first.rows):
         second = call.second.at(call.table.at(pixel).load_index())
         for channel in code.range(call.first.columns, width):
@@ -148,6 +151,7 @@ def add(code: Code, call: calls.Add[Matrix, Int], width: int) -> None:
 
 
 def multiply(code: Code, call: calls.Multiply[Matrix, Int], width: int) -> None:
+    """A gate of one column serves every channel."""
     for pixel in code.range(call.source.rows):
         for channel in code.range(call.source.columns, width):
             gate = code.variable(call.gate.at(pixel).broadcast(width))
@@ -158,6 +162,7 @@ def multiply(code: Code, call: calls.Multiply[Matrix, Int], width: int) -> None:
 
 
 def shuffle(code: Code, call: calls.Shuffle[Matrix, Int], width: int) -> None:
+    """One value at a time, since no two need be neighbours."""
     for pixel in code.range(call.target.rows):
         for channel in code.range(call.target.columns):
             row, column = (

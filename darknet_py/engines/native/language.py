@@ -18,11 +18,16 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from llvmlite import ir
 
-FLOAT, INT32, INT64, ADDRESS = ir.FloatType(), ir.IntType(32), ir.IntType(64), ir.PointerType()
+FLOAT = ir.FloatType()
+INT32 = ir.IntType(32)
+INT64 = ir.IntType(64)
+ADDRESS = ir.PointerType()
 
 
 @dataclass(frozen=True, eq=False)
 class Value:
+    """One that exists when the kernel runs. Its operators emit the code that works it out."""
+
     code: "Code"
     ir: Any
 
@@ -60,6 +65,7 @@ class Int(Value):
         return self._compare(">=", other)
 
     def differs_from(self, other: "Int") -> Value:
+        """As `!=`."""
         return self._compare("!=", other)
 
     def divided_up(self, other: "Int | int") -> "Int":
@@ -67,6 +73,7 @@ class Int(Value):
         return (self + other - 1)._apply("udiv", other)
 
     def at_most(self, other: "Int | int") -> "Int":
+        """The smaller of the two."""
         return self.where(self < other, self.code.number(other))
 
 
@@ -75,6 +82,7 @@ class Vector(Value):
 
     @property
     def width(self) -> int:
+        """The number of floats."""
         return int(self.ir.type.count)
 
     def _like(self, other: "Vector | float") -> "Vector":
@@ -97,25 +105,30 @@ class Vector(Value):
         return self._apply("fdiv", other)
 
     def compare(self, operator: str, other: "Vector | float") -> Value:
+        """Lane by lane. With a NaN it is false."""
         return Value(
             self.code, self.code.builder.fcmp_ordered(operator, self.ir, self._like(other).ir)
         )
 
     def at_least(self, other: "Vector | float") -> "Vector":
+        """The larger, lane by lane."""
         return self.where(self.compare(">", other), self._like(other))
 
     def at_most(self, other: "Vector | float") -> "Vector":
+        """The smaller, lane by lane."""
         return self.where(self.compare("<", other), self._like(other))
 
     def shifted_bits(self, places: int) -> "Vector":
         """The floats whose bits are these, moved to the left."""
-        builder, integers = self.code.builder, ir.VectorType(INT32, self.width)
+        builder = self.code.builder
+        integers = ir.VectorType(INT32, self.width)
         shifted = builder.shl(builder.bitcast(self.ir, integers), integers([places] * self.width))
         return Vector(self.code, builder.bitcast(shifted, self.ir.type))
 
     def any_reaches(self, limit: "Vector") -> Value:
         """NaN counts as reaching it."""
-        builder, mask = self.code.builder, ir.IntType(self.width)
+        builder = self.code.builder
+        mask = ir.IntType(self.width)
         bits = builder.bitcast(builder.fcmp_unordered(">=", self.ir, limit.ir), mask)
         return Value(self.code, builder.icmp_unsigned("!=", bits, mask(0)))
 
@@ -128,28 +141,35 @@ class Pointer(Value):
         return Pointer(self.code, moved)
 
     def load(self, width: int) -> Vector:
+        """So many floats from here on."""
         return Vector(
             self.code, self.code.builder.load(self.ir, align=4, typ=ir.VectorType(FLOAT, width))
         )
 
     def broadcast(self, width: int) -> Vector:
         """One float, in every lane."""
-        one, first_lane = self.load(1).ir, ir.VectorType(INT32, width)(None)
+        one = self.load(1).ir
+        first_lane = ir.VectorType(INT32, width)(None)
         return Vector(self.code, self.code.builder.shuffle_vector(one, one, first_lane))
 
     def store(self, vector: Vector) -> None:
+        """The vector's floats from here on."""
         self.code.builder.store(vector.ir, self.ir, align=4)
 
     def load_index(self) -> Int:
+        """One int32."""
         builder = self.code.builder
         return Int(self.code, builder.sext(builder.load(self.ir, typ=INT32), INT64))
 
     def store_index(self, index: Int) -> None:
+        """As one int32."""
         self.code.builder.store(self.code.builder.trunc(index.ir, INT32), self.ir)
 
     def prefetch(self, level: int) -> None:
         """Start to bring it into that cache. This reads nothing, so any address is safe."""
-        for_reading, locality, data = INT32(0), INT32(4 - level), INT32(1)
+        for_reading = INT32(0)
+        locality = INT32(4 - level)
+        data = INT32(1)
         self.code.intrinsic("llvm.prefetch.p0", self.ir, for_reading, locality, data)
 
 
@@ -162,6 +182,7 @@ class Matrix(NamedTuple):
     pitch: Int  # from one row to the next
 
     def at(self, row: Int | int, column: Int | int = 0) -> Pointer:
+        """The place of one value."""
         return self.start + self.pitch * row + column
 
 
@@ -172,13 +193,16 @@ class Variable(Generic[V]):
     """A value that a loop changes. LLVM keeps it in registers."""
 
     def __init__(self, first: V) -> None:
-        self.code, self.kind, self.type = first.code, type(first), first.ir.type
+        self.code = first.code
+        self.kind = type(first)
+        self.type = first.ir.type
         with self.code.builder.goto_entry_block():
             self.slot = self.code.builder.alloca(self.type)
         self.value = first
 
     @property
     def value(self) -> V:
+        """What it holds at this point of the code."""
         return self.kind(self.code, self.code.builder.load(self.slot, typ=self.type))
 
     @value.setter
@@ -199,12 +223,15 @@ class Code:
         self._continue_in(self._block())
 
     def number(self, value: Int | int) -> Int:
+        """A Python int becomes a constant."""
         return value if isinstance(value, Int) else Int(self, INT64(value))
 
     def constant(self, value: float, width: int) -> Vector:
+        """The same float in every lane."""
         return Vector(self, ir.VectorType(FLOAT, width)([FLOAT(float(value))] * width))
 
     def variable(self, first: V) -> Variable[V]:
+        """One that starts with this value."""
         return Variable(first)
 
     def range(self, stop: Int, step: Int | int = 1) -> Iterator[Int]:
@@ -248,9 +275,11 @@ class Code:
         self.builder.position_at_end(after)
 
     def when(self, condition: Value) -> AbstractContextManager[Any]:
+        """An `if`, whose body is that of the `with`."""
         return self.builder.if_then(condition.ir)
 
     def intrinsic(self, name: str, *arguments: Any) -> None:
+        """Call one of LLVM's own functions that return nothing."""
         signature = ir.FunctionType(ir.VoidType(), [each.type for each in arguments])
         self.builder.call(self.builder.module.declare_intrinsic(name, fnty=signature), arguments)
 

@@ -18,6 +18,7 @@ from .tables import Runs, Window, table_of
 
 
 def work_of(planner: Planner, node: Node[Any]) -> ByPixels | list[Stage]:
+    """By pixels if it can be shared out so, and else as whole stages."""
     match node.section:
         case sections.Route():
             return _route(planner, node)
@@ -38,6 +39,7 @@ def work_of(planner: Planner, node: Node[Any]) -> ByPixels | list[Stage]:
 def depthwise(
     planner: Planner, source: Array, runs: Runs, weights: Array, output: Output[Array, int]
 ) -> ByPixels:
+    """`weights` has a row for each tap, and a column for each channel."""
     processor = planner.processor
 
     def of_pixels(pixels: slice) -> Iterator[Call]:
@@ -93,7 +95,8 @@ def _upsample(planner: Planner, node: Node[sections.Upsample]) -> ByPixels:
     else:
         down, across = (Window(side, -stride, -stride).places() for side in node.shape[1:])
     table = table_of(node.inputs[0], down, across)
-    source, target = planner.layout.source(node.sources[0]), planner.layout.map(node.index)
+    source = planner.layout.source(node.sources[0])
+    target = planner.layout.map(node.index)
     if stride > 0 and scale == 1:
         return _pooling(planner, table, (source, target))
     weights = np.full((table.shape[1], source.shape[1]), scale, np.float32)
@@ -102,7 +105,8 @@ def _upsample(planner: Planner, node: Node[sections.Upsample]) -> ByPixels:
 
 
 def _avgpool(planner: Planner, node: Node[sections.Avgpool]) -> Stage:
-    source, lanes = planner.layout.map(node.sources[0]), planner.processor.lanes
+    source = planner.layout.map(node.sources[0])
+    lanes = planner.processor.lanes
     output = planner.output(planner.layout.map(node.index), scale=1 / len(source))
     for vectors in split(source.shape[1] // lanes, planner.threads):
         channels = slice(vectors.start * lanes, vectors.stop * lanes)
@@ -129,7 +133,8 @@ def _reorg(planner: Planner, node: Node[sections.Reorg3d]) -> ByPixels:
     numbers = reorg(node, np.arange(shape.total, dtype=np.int32).reshape(1, *shape), NUMPY)
     by_pixel = np.ascontiguousarray(numbers.reshape(channels, -1).T)
     columns, rows = np.divmod(by_pixel, shape.height * shape.width)
-    source, target = planner.layout.map(node.sources[0]), planner.layout.map(node.index)
+    source = planner.layout.map(node.sources[0])
+    target = planner.layout.map(node.index)
 
     def of_pixels(pixels: slice) -> Iterator[Call]:
         yield Call(
@@ -143,7 +148,8 @@ def _reorg(planner: Planner, node: Node[sections.Reorg3d]) -> ByPixels:
 def _shortcut(planner: Planner, node: Node[sections.Shortcut]) -> ByPixels:
     """Each source is added in turn, to the channels that it has. The last call activates."""
     section, layout = node.section, planner.layout
-    first, target = layout.map(node.sources[0]), layout.map(node.index)
+    first = layout.map(node.sources[0])
+    target = layout.map(node.index)
     learnt = np.ones((len(node.sources), 1), np.float32)
     if section.weights_type != "none":
         stored = planner.plan.others[array_name(node.index, "factors")]

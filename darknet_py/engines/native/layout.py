@@ -23,6 +23,8 @@ WINOGRAD_FROM = {(1, 1): (16, 36), (2, 2): (32, 144)}  # by strides: the least c
 
 
 class Place(NamedTuple):
+    """Where a map's first channel lies."""
+
     owner: int  # the layer whose matrix it is
     column: int
 
@@ -99,8 +101,10 @@ class Layout:
 
     def source(self, index: int, first: int = 0, channels: int | None = None) -> Array:
         """A layer's output or some of its channels, in whole vectors, under a row of zeros."""
-        shape, (owner, column) = self.shapes[index], self._place(index)
-        rows, pitch = 1 + shape.height * shape.width, self._pitch(owner)
+        shape = self.shapes[index]
+        owner, column = self._place(index)
+        rows = 1 + shape.height * shape.width
+        pitch = self._pitch(owner)
         columns = self.processor.padded(channels or shape.channels - first)
         offset = self._lead(owner) - pitch + column + first
         return np.ndarray(
@@ -165,7 +169,8 @@ class Layout:
 
     def _fuse(self, graph: Graph, shortcut: Node[Shortcut]) -> None:
         """A convolution can add the other map as it stores, if nobody needs its output without."""
-        section, conv = shortcut.section, graph.origin(shortcut.sources[0])
+        section = shortcut.section
+        conv = graph.origin(shortcut.sources[0])
         while conv != INPUT and isinstance(graph.nodes[conv].section, PASSING):
             conv = graph.nodes[conv].sources[0]
         plain = (section.activation, section.alpha, section.beta, section.weights_type) == (
@@ -226,7 +231,8 @@ class Layout:
                 end = None
         lives: dict[int, range] = {}
         for index in self.shapes:
-            owner, last = self._place(index).owner, max(self.readers[index])
+            owner = self._place(index).owner
+            last = max(self.readers[index])
             life = lives.get(owner, range(index, index))
             lives[owner] = range(life.start, max(life.stop, stage_ends.get(last, last) + 1))
         return lives

@@ -18,10 +18,12 @@ def allocate(size: int) -> Array:
 
 
 def address_of(array: Array) -> int:
+    """That of its first value."""
     return array.ctypes.data
 
 
 def whole_lines(size: int) -> int:
+    """A number of floats, rounded up to fill cache lines."""
     return math.ceil(size / LINE) * LINE
 
 
@@ -43,6 +45,7 @@ class Space:
 
     @property
     def size(self) -> int:
+        """In floats."""
         return len(self.grown[-1])
 
     def first(self, size: int) -> Array:

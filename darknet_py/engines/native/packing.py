@@ -22,6 +22,7 @@ class Blocks(NamedTuple):
     tiled: bool  # by channel and then tap, for Winograd's method; else by tap and then channel
 
     def split(self, ways: int) -> list["Blocks"]:
+        """Into up to so many runs of whole blocks."""
         first, width = self.filters.start, self.width
         parts = []
         for rows in split(len(self.weights), ways):
@@ -35,13 +36,15 @@ def pack(
 ) -> list[Blocks]:
     """In the usual case `filters` then views the packed weights, so the original can be freed."""
     kernel = filters.kernel
-    per_group, depth = len(kernel) // groups, kernel.shape[1]
+    per_group = len(kernel) // groups
+    depth = kernel.shape[1]
     # Groups are merged until they fill whole vectors, with zeros for one another's channels.
     merged = min(math.lcm(per_group, processor.lanes) // per_group, groups)
     widest = processor.winograd_width if winograd else math.inf
     packed = []
     for group in range(0, groups, merged):
-        members, first = min(merged, groups - group), group * per_group
+        members = min(merged, groups - group)
+        first = group * per_group
         part = _block_diagonal(kernel[first:][: members * per_group], members)
         channels = slice(group * depth, (group + members) * depth)
         for segment, width in processor.segments(len(part), widest):

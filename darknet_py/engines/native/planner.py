@@ -67,6 +67,7 @@ class Planner:
             self._add_stage(stage)
 
     def end_stage(self) -> None:
+        """Share out the layers that were gathered so far."""
         if chain := self._chain:
             shares = self.shares(
                 chain[0].pixels, sum(each.work for each in chain), min(each.most for each in chain)
@@ -106,7 +107,8 @@ class Planner:
         finish = allocate(4 * target.shape[1]).reshape(4, -1)
         for row, values in enumerate((scale, bias)):
             finish[row, : len(values) if isinstance(values, np.ndarray) else None] = values
-        finish[2], finish[3] = SLOPES.get(activation, 1), CAPS.get(activation, math.inf)
+        finish[2] = SLOPES.get(activation, 1)
+        finish[3] = CAPS.get(activation, math.inf)
         plain = residual is None and activation not in CAPS
         curve = SMOOTH.get(activation, "plain" if plain else "capped")
         if residual is None:
@@ -122,6 +124,7 @@ class Planner:
         return [slice(each.start * TILE_ROWS, min(each.stop * TILE_ROWS, pixels)) for each in parts]
 
     def for_all_threads(self, tasks: int) -> int:
+        """Rounded up, so that each thread gets as many."""
         return math.ceil(tasks / self.threads) * self.threads
 
 
@@ -134,5 +137,6 @@ def split(total: int, count: int) -> list[slice]:
 def part_of(
     output: Output[Array, int], pixels: slice, channels: slice = slice(None)
 ) -> Output[Array, int]:
+    """The output of one call, which covers only these pixels and channels."""
     whole, residual, finish, curve = output
     return Output(whole[pixels, channels], residual[pixels, channels], finish[:, channels], curve)

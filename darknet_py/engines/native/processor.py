@@ -29,6 +29,8 @@ def tile_pixels(lanes: int, width: int, pooled: int) -> int:
 
 
 class Processor(NamedTuple):
+    """The first three fields name it to LLVM."""
+
     triple: str
     name: str
     features: str
@@ -52,7 +54,8 @@ class Processor(NamedTuple):
 
     def segments(self, channels: int, widest: float = math.inf) -> Iterator[tuple[slice, int]]:
         """Runs of channels, each with the widest block that fills it."""
-        start, end = 0, self.padded(channels)
+        start = 0
+        end = self.padded(channels)
         for width in (each for each in self.widths if each <= widest):
             if length := (end - start) // width * width:
                 yield slice(start, start + length), width
@@ -70,7 +73,8 @@ def current() -> Processor:
 
 @cache
 def _host(limit: str) -> Processor:
-    triple, features = binding.get_process_triple(), binding.get_host_cpu_features()
+    triple = binding.get_process_triple()
+    features = binding.get_host_cpu_features()
     if limit and not (limit == "avx2" and features.get("avx2")):
         raise DarknetError(f"DARKNET_PY_ISA={limit}: it can only be avx2, on a processor with AVX2")
     if limit:

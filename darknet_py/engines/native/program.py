@@ -26,6 +26,8 @@ FLAG_SPACING = 8  # gives each flag a cache line of its own
 
 
 class Call(NamedTuple):
+    """One run of one kernel."""
+
     arguments: Any  # one of the tuples in `calls`
     variant: tuple[int, ...]
     # A call to make first, unless it is the last preparation that this thread made. Several tasks
@@ -55,6 +57,7 @@ class Program:
         self.spaces: dict[Space, list[int]] = {}  # each with the words that hold offsets in it
 
     def new_space(self, per_thread: bool = False) -> Space:
+        """Memory that each session will get, or each of its threads."""
         self.spaces[space := Space(per_thread)] = []
         return space
 
@@ -66,6 +69,7 @@ class Program:
         return None, address_of(matrix)
 
     def add_stage(self, tasks: Stage) -> None:
+        """Check each call, and write it to `words`."""
         needs = len(self.tasks)
         for task in tasks:
             for preparation in (call.preparation for call in task if call.preparation):

@@ -19,7 +19,8 @@ from . import toom_cook
 from .calls import TAPS, Array
 from .planner import split
 
-MIXED_ROW, MIXED_TAP = TAPS, TAPS + 3
+MIXED_ROW = TAPS
+MIXED_TAP = TAPS + 3
 
 Users = tuple[tuple[int, int], ...]  # for each point: the first tile that has it, and how many do
 

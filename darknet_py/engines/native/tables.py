@@ -19,6 +19,7 @@ class Window(NamedTuple):
     dilation: int = 1
 
     def places(self) -> Array:
+        """(outputs, taps), of which some may lie outside the map."""
         starts = np.arange(self.outputs, dtype=np.int32) * self.stride - self.margin
         return starts[:, None] + np.arange(self.taps, dtype=np.int32) * self.dilation
 

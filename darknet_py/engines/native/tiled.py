@@ -20,6 +20,8 @@ TASK_MULTIPLIES = 20_000_000  # under a millisecond, so that a late thread holds
 
 
 class Tiled:
+    """Plans all such convolutions of one network, which share their tables and scratch."""
+
     def __init__(self, planner: Planner) -> None:
         self.planner = planner
         self.transformed = planner.program.new_space(per_thread=True)
@@ -34,7 +36,8 @@ class Tiled:
         planner, stride, margin = self.planner, conv.section.strides[0], conv.section.margin
         if (key := (conv.inputs[0].size, stride, margin)) not in self.tilings:
             self.tilings[key] = Tiling(conv.inputs[0], conv.shape, stride, margin)
-        tiling, source = self.tilings[key], planner.layout.source(conv.sources[0])
+        tiling = self.tilings[key]
+        source = planner.layout.source(conv.sources[0])
         steps = _Steps(planner, tiling, source, conv.inputs[0].channels, output)
 
         by_tiles = math.ceil(len(tiling) / TASK_TILES)

@@ -21,6 +21,8 @@ LARGEST = 6  # outputs along a tile. Above that, float32 loses too many digits
 
 
 class Transforms(NamedTuple):
+    """For a tile's inputs, a kernel's taps, and the products."""
+
     into: Matrix  # (points, inputs)
     mix: Matrix  # (points, 3)
     back: Matrix  # (size, points)
@@ -33,14 +35,18 @@ def points(size: Any, stride: int) -> Any:
 
 @cache
 def transforms(size: int, stride: int) -> Transforms:
+    """For a tile of `size` outputs."""
     if stride == 1:
         return _toom_cook(size, taps=3)
     # At stride 2 the outer taps meet the even inputs only, as a kernel of two taps at stride 1.
     # The middle tap meets the odd inputs, one for each output. Their points take turns.
-    even, count = _toom_cook(size, taps=2), points(size, stride)
+    even = _toom_cook(size, taps=2)
+    count = points(size, stride)
     into, mix, back = np.zeros((count, count)), np.zeros((count, 3)), np.zeros((size, count))
     into[::2, ::2], mix[::2, ::2], back[:, ::2] = even
-    into[1::2, 1::2], mix[1::2, 1], back[:, 1::2] = np.eye(size), 1, np.eye(size)
+    into[1::2, 1::2] = np.eye(size)
+    mix[1::2, 1] = 1
+    back[:, 1::2] = np.eye(size)
     return Transforms(into, mix, back)
 
 

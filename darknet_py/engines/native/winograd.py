@@ -196,7 +196,8 @@ def _transform(
 
 def _times(matrix: toom_cook.Matrix, values: Sequence[Vector]) -> list[Vector]:
     """matrix @ values. The points p and -p differ only in signs, and so share half of the work."""
-    matrix, values = matrix.copy(), list(values)
+    matrix = matrix.copy()
+    values = list(values)
     for a, b in _mirrored(matrix.T):  # two columns: take the sum and difference of their values
         values[a], values[b] = values[a] + values[b], values[a] - values[b]
         matrix[:, [a, b]] = matrix[:, [a, b]] @ [[0.5, 0.5], [0.5, -0.5]]

@@ -26,7 +26,8 @@ TINY = 1e-9
 
 def aligned_loss(head: Yolo, prediction: Prediction, truths: Truths, slots_each: int) -> Terms:
     """`head` stands for all the heads that predicted."""
-    boxes, logits = prediction.boxes.flatten(0, 1), prediction.raw.flatten(0, 1)[:, 4:]
+    boxes = prediction.boxes.flatten(0, 1)
+    logits = prediction.raw.flatten(0, 1)[:, 4:]
     if head.new_coords:  # the layer before has applied the logistic
         logits = logits.logit(1e-7)
     with torch.no_grad():
@@ -57,7 +58,8 @@ def _assign(slots: Slots, boxes: Tensor, truths: Truths, slots_each: int) -> tup
     overlap = iou(boxes[slot], truths.boxes[:, None]).nan_to_num(0).clamp(min=1e-3)
     claim = (overlap + OWN_CELL_BONUS * own_cell) * allowed
     claim, chosen = claim.topk(min(slots_each, claim.shape[1]), 1)
-    slot, overlap = slot.gather(1, chosen), overlap.gather(1, chosen)
+    slot = slot.gather(1, chosen)
+    overlap = overlap.gather(1, chosen)
     strongest = _largest_by_slot(claim, slot, len(boxes))
     return slot, overlap * ((claim > 0) & (claim == strongest[slot]))
 

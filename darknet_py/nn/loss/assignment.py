@@ -66,4 +66,5 @@ def is_last(keys: Tensor) -> Tensor:
 
 
 def is_first(keys: Tensor) -> Tensor:
+    """Where each key stands for the first time."""
     return is_last(keys.flip(0)).flip(0)

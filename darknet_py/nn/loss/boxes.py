@@ -13,6 +13,8 @@ from .terms import Prediction, Truths
 
 
 class Pairs(NamedTuple):
+    """Each field has a row for each pair of a slot and the truth that it learns."""
+
     raw: Tensor
     box: Tensor  # as decoded, and still differentiable
     truth: Tensor
@@ -23,6 +25,7 @@ class Pairs(NamedTuple):
 
     @classmethod
     def of(cls, prediction: Prediction, matches: Matches, truths: Truths) -> "Pairs":
+        """Gathers the rows of the matches."""
         grid, slot = prediction.slots.whole, matches.slot
         within_image = slot % len(grid.cells)
         return cls(
@@ -41,10 +44,12 @@ class Pairs(NamedTuple):
         return 2 - self.truth[:, 2:].prod(1, keepdim=True)
 
     def offset_error(self, point: Tensor) -> Tensor:
+        """In cells, given the true point as fractions of the image."""
         return point * self.grid_size - self.cell - self.offset
 
     @property
     def true_growth(self) -> Tensor:
+        """The truth's size, in multiples of the anchor."""
         return self.truth[:, 2:] / self.anchor
 
 
@@ -53,6 +58,7 @@ BoxTerms = Callable[[Any, Pairs, Tensor], tuple[Tensor, Tensor]]
 
 
 def box_terms(head: Yolo, pairs: Pairs, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """The summed error and each pair's delta, by the head's `iou_loss`."""
     size = pairs.raw[:, 2:4]
     if head.iou_loss == "mse":
         wanted = (pairs.true_growth / 4).sqrt() if head.new_coords else pairs.true_growth.log()
@@ -66,12 +72,15 @@ def box_terms(head: Yolo, pairs: Pairs, weight: Tensor) -> tuple[Tensor, Tensor]
 
 
 def overlap_error(pairs: Pairs) -> Tensor:
+    """The sum of 1 - IoU. It is only reported, and has no gradient."""
     return (1 - iou(pairs.box.detach(), pairs.truth).nan_to_num(0)).sum()
 
 
 def bounded(delta: Tensor, bound: float) -> Tensor:
+    """Within plus and minus `bound`, and 0 where it is not finite."""
     return delta.nan_to_num(0, 0, 0).clamp(-bound, bound)
 
 
 def exact_giou_loss(pairs: Pairs) -> Tensor:
+    """For each pair, with its true gradient."""
     return pairs.smallness[:, 0] * (1 - giou(pairs.box, pairs.truth))

@@ -13,7 +13,9 @@ WIDENING = 0.3  # added to the deviation where it normalises the density
 
 
 def gaussian_box_terms(head: GaussianYolo, pairs: Pairs, weight: Tensor) -> tuple[Tensor, Tensor]:
-    size, deviation = pairs.raw[:, 4:8:2], pairs.raw[:, 1:8:2].sigmoid()
+    """As `box_terms`, with a delta for each deviation too."""
+    size = pairs.raw[:, 4:8:2]
+    deviation = pairs.raw[:, 1:8:2].sigmoid()
     point = pairs.truth[:, :2] + head.corner * pairs.truth[:, 2:] / 2
     error = torch.cat([pairs.offset_error(point), pairs.true_growth.log() - size], 1)
     distance = error / deviation

@@ -7,7 +7,8 @@ from torch import Tensor
 
 
 def _corners(boxes: Tensor) -> tuple[Tensor, Tensor]:
-    centre, half = boxes[..., :2], boxes[..., 2:] / 2
+    centre = boxes[..., :2]
+    half = boxes[..., 2:] / 2
     return centre - half, centre + half
 
 
@@ -43,6 +44,7 @@ def _over_union(intersection: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 
 def giou(a: Tensor, b: Tensor) -> Tensor:
+    """The IoU, less the share of the enclosing box that neither covers."""
     overlap, enclosing = _spans(a, b)
     intersection = _area(overlap.clamp(min=0))
     union = (_area(a) + _area(b) - intersection).clamp(min=1e-30)
@@ -83,7 +85,8 @@ def darknet_gradient(box: Tensor, truth: Tensor, kind: str) -> Tensor:
     gradient = torch.where((overlap > 0).all(1, keepdim=True), gradient, 0)
     d_sides = by_box(-(low < true_low).float(), (high > true_high).float())
     if kind == "giou":
-        hull, d_hull = _area(enclosing)[:, None], d_sides * enclosing.flip(1).repeat(1, 2)
+        hull = _area(enclosing)[:, None]
+        d_hull = d_sides * enclosing.flip(1).repeat(1, 2)
         return gradient + (hull * d_union - union * d_hull) / hull**2
 
     gap = truth[:, :2] - box[:, :2]

@@ -15,12 +15,15 @@ PRIOR_WEIGHT = 0.01
 
 
 def region_loss(head: Region, prediction: Prediction, truths: Truths, seen: int) -> Terms:
-    raw, offsets = prediction.raw.flatten(0, 1), prediction.offsets.flatten(0, 1)
+    """The box, objectness and class terms, summed over the images."""
+    raw = prediction.raw.flatten(0, 1)
+    offsets = prediction.offsets.flatten(0, 1)
     probabilities = prediction.probabilities.flatten(0, 1)
     objectness, classes = probabilities[:, 0], probabilities[:, 1:]
     overlap, nearest = best_overlaps(prediction.boxes.detach(), truths)
     matches = _match(head, prediction, truths)
-    slot, pairs = matches.slot, Pairs.of(prediction, matches, truths)
+    slot = matches.slot
+    pairs = Pairs.of(prediction, matches, truths)
 
     error = torch.cat([0.5 - offsets, -raw[:, 2:4].detach()], 1)
     weight = torch.full_like(objectness, PRIOR_WEIGHT * (seen < PRIOR_IMAGES))
@@ -31,7 +34,8 @@ def region_loss(head: Region, prediction: Prediction, truths: Truths, seen: int)
     box = _squared(raw[:, :4], error, weight[:, None], slope)
 
     ignored = (overlap > head.thresh) & (head.classfix != -1)
-    target, weight = overlap * (head.classfix == -1), head.noobject_scale * ~ignored
+    target = overlap * (head.classfix == -1)
+    weight = head.noobject_scale * ~ignored
     target[slot] = iou(pairs.box.detach(), pairs.truth) if head.rescore else 1
     weight[slot] = head.object_scale
     objects = _squared(raw[:, 4], target - objectness, weight, objectness * (1 - objectness))

@@ -23,21 +23,26 @@ class Prediction(NamedTuple):
 
 
 class Truths(NamedTuple):
+    """The labelled boxes of a batch: each one's image, class, and centre and size."""
+
     image: Tensor
     label: Tensor
     boxes: Tensor
 
     @classmethod
     def of(cls, targets: Tensor) -> "Truths":
+        """From rows of six, as `Darknet.loss` takes them."""
         return cls(targets[:, 0].long(), targets[:, 1].long(), targets[:, 2:])
 
 
 def require_boxes(targets: Tensor, images: int, classes: int) -> Tensor:
+    """The targets, if each row names an image and a class that exist, and a real box."""
     if not targets.numel():
         return targets.reshape(0, 6)
     if targets.ndim != 2 or targets.shape[1] != 6:
         raise DarknetError(f"targets must have 6 columns, not the shape {tuple(targets.shape)}")
-    rows, most = targets.numpy(force=True), np.array([images - 1, classes - 1, 1, 1, 2, 2])
+    rows = targets.numpy(force=True)
+    most = np.array([images - 1, classes - 1, 1, 1, 2, 2])
     sound = ((rows >= 0) & (rows <= most)).all(1) & (rows[:, 4:] > 0).all(1)
     if not sound.all():
         raise DarknetError(
@@ -64,6 +69,7 @@ def with_delta(value: Tensor, raw: Tensor, delta: Tensor) -> Tensor:
 
 
 def cross_entropy(probability: Tensor, target: Tensor) -> Tensor:
+    """Of each probability with its target, which may lie between 0 and 1."""
     probability = probability.clamp(1e-7, 1 - 1e-7)
     return -target * probability.log() - (1 - target) * (-probability).log1p()
 

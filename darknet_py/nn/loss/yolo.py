@@ -16,7 +16,9 @@ def yolo_loss(
     size: tuple[int, int],
     box_rule: BoxTerms = box_terms,
 ) -> Terms:
-    raw, probabilities = prediction.raw.flatten(0, 1), prediction.probabilities.flatten(0, 1)
+    """The box, objectness and class terms. `head` stands for all the heads that predicted."""
+    raw = prediction.raw.flatten(0, 1)
+    probabilities = prediction.probabilities.flatten(0, 1)
     objectness, classes = probabilities[:, 0], probabilities[:, 1:]
     multipliers = _class_multipliers(head, raw)
 
@@ -85,14 +87,16 @@ def _objectness_targets(
         target = ignored * (overlap**2 if isinstance(head, GaussianYolo) else overlap)
         target[close] = overlap[close] ** 2
         return target, torch.ones_like(overlap)
-    target, weight = torch.zeros_like(overlap), (~ignored).float()
+    target = torch.zeros_like(overlap)
+    weight = (~ignored).float()
     return target.index_fill_(0, close, 1), weight.index_fill_(0, close, 1)
 
 
 def _objectness_terms(
     head: Yolo, objectness: Tensor, target: Tensor, weight: Tensor
 ) -> tuple[Tensor, Tensor]:
-    value, delta = cross_entropy(objectness, target), target - objectness
+    value = cross_entropy(objectness, target)
+    delta = target - objectness
     weight = weight * head.obj_normalizer
     if alpha := head.objectness_alpha:
         weight = weight * (alpha * target + (1 - alpha) * (1 - target))
@@ -111,7 +115,8 @@ def _class_terms(
     `classes` has a row per distinct slot. `soft` holds a match's own target, or NaN.
     """
     smoothing = head.label_smooth_eps / 2
-    target, weight = torch.full_like(classes, smoothing), torch.ones_like(classes)
+    target = torch.full_like(classes, smoothing)
+    weight = torch.ones_like(classes)
     own_weight = multipliers[label]
     own_target = torch.full_like(own_weight, 1 - smoothing)
     if head.focal_loss:
