@@ -51,7 +51,10 @@ def printable(text: str) -> str:
 
 @dataclass(frozen=True)
 class Problem:
-    """One fault: its place (`line` counts from 1), what is wrong, and in `hint` what to do."""
+    """One fault: its place (`line` counts from 1), what is wrong, and in `hint` what to do.
+
+    >>> [(each.line, each.message) for each in check("my.cfg") if each.severity != "warning"]
+    """
 
     file: str | Path | None
     line: int | None
@@ -66,7 +69,13 @@ class Problem:
 
 
 class DarknetError(Exception):
-    """Bad input. `problems` lists every fault that was found, not only the first."""
+    """Bad input. `problems` lists every fault that was found, not only the first.
+
+    >>> try:
+    ...     Detector("my.cfg", "my.weights")
+    ... except DarknetError as error:
+    ...     print(error.problems[0].hint)
+    """
 
     def __init__(self, *problems: Problem | str, hint: str = "") -> None:
         """A problem may be only a message, which then gets the `hint`."""

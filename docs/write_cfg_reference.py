@@ -7,7 +7,7 @@ from darknet_py.cfg.keys import Key, keys_of
 from darknet_py.cfg.sections import BY_NAME, Layer, Net, Section
 from darknet_py.cfg.sections.base import Activation
 
-MODULE_ORDER = ["layers", "heads", "rare"]
+MODULE_ORDER = ["layers", "heads", "older"]
 INTRODUCTION = """\
 # The cfg reference
 

@@ -1,6 +1,10 @@
 """The manual's examples run, and the package works once it is installed."""
 
+import ast
+import importlib
+import inspect
 import io
+import pkgutil
 import re
 import runpy
 import shlex
@@ -13,6 +17,7 @@ import numpy as np
 import pytest
 from support import BASE, FIXTURES, ROOT, run_python, set_keys, write_video
 
+import darknet_py as dk
 from darknet_py import limits
 from darknet_py.cli import parser
 from darknet_py.datasets.labels import read_labels
@@ -73,6 +78,11 @@ def test_examples_and_links(page, readers_files, cli, monkeypatch):
             assert cli(*words).out if language == "sh" else parser.parse(words).run
     for link in re.findall(r"\]\(([^)#]+)[^)]*\)", text):
         assert (page.parent / link).exists()
+    for link, anchor in re.findall(r"\]\(([^)#]*)#([^)]+)\)", text) if page in PAGES else ():
+        headings = re.findall(r"^#+ (.*)", (page.parent / (link or page)).read_text("utf-8"), re.M)
+        assert anchor in [
+            re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+        ]
 
 
 def test_the_cfg_reference_is_up_to_date():
@@ -105,3 +115,22 @@ def test_a_wheel_holds_all_that_it_needs():
         "print(*dk.Detector('shapes', engine='torch')('darknet_py/bundled/data/shapes.jpg').names)"
     )
     assert "star" in run_python("-c", script, cwd="site").stdout
+
+
+def test_every_public_name_has_a_docstring():
+    """A method may inherit its own. Those in `dk` have an example too."""
+    assert all(">>>" in getattr(dk, name).__doc__ for name in dk.__all__)
+    missing = []
+    for found in pkgutil.walk_packages(dk.__path__, "darknet_py."):
+        module = importlib.import_module(found.name)
+        for node in ast.parse(inspect.getsource(module)).body:
+            if not isinstance(node, ast.ClassDef | ast.FunctionDef) or node.name.startswith("_"):
+                continue
+            missing += [] if ast.get_docstring(node) else [node.name]
+            methods = node.body if isinstance(node, ast.ClassDef) else []
+            for name in (each.name for each in methods if isinstance(each, ast.FunctionDef)):
+                owners = getattr(module, node.name).__mro__
+                overrides = any(name in vars(owner) for owner in owners[1:])
+                if not (name.startswith("_") or overrides or vars(owners[0])[name].__doc__):
+                    missing.append(f"{node.name}.{name}")
+    assert not missing

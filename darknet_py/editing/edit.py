@@ -71,18 +71,15 @@ def edit(
         refuse_unused("without --weights or --fit-anchors", seed=seed)
     trained = model.read_weights()
 
-    old_classes = Classes(old.classes)
-    if model.weights or keep or old_names is not None:
-        old_classes = model.classes
-    elif not out.with_suffix(".names").exists() or is_ours("model", out.with_suffix(".names")):
-        with suppress(DarknetError):  # they are only passed on, so a fault in them stops nothing
-            old_classes = model.own_classes
+    names_matter = model.weights or keep or old_names is not None
+    old_classes = model.classes if names_matter else _passed_on(model, out.with_suffix(".names"))
     if old.classes == 80 and not old_classes.names and (keep or (new_names and model.weights)):
         old_classes = guessed(zoo.bundled("data/coco.names"), 80)
     keep = keep.split(",") if isinstance(keep, str) else keep
     new_classes, former = edited_classes(old_classes, names, classes, keep)
 
-    new, report = old.cfg, []
+    new = old.cfg
+    report: list[str] = []
     files: dict[Path, Writer | None] = {}
     if classes or new_names or keep:
         new = edits.with_classes(new, new_classes.total, former)
@@ -132,6 +129,14 @@ def edit(
     ]
     written = ", ".join(str(path) for path in files if files[path])
     return "\n".join([*changes, "", *report, f"wrote {written}"])
+
+
+def _passed_on(model: Model, names_file: Path) -> Classes:
+    """The model's own classes, unless their names are faulty or would replace a user's file."""
+    if not names_file.exists() or is_ours("model", names_file):
+        with suppress(DarknetError):
+            return model.own_classes
+    return Classes(model.graph.classes)
 
 
 def _changes(old: Cfg, new: Cfg, out: Path) -> list[str]:

@@ -11,8 +11,8 @@ from ..arithmetic import normalized_factors
 from ..cfg import sections
 from ..cfg.graph import Node
 from .activations import Activation
+from .layer_options import Blur, DropBlock, XnorConv2d, align, depth_pool
 from .library import TORCH
-from .variants import Blur, DropBlock, XnorConv2d, align, depth_pool
 
 S = TypeVar("S", bound=sections.Layer, covariant=True)
 

@@ -18,7 +18,7 @@ from ..nn.devices import has_tensor_cores, place, supports
 from ..nn.network import Network
 from .loader import Batch
 from .optimizer import Average, make_optimizer, update
-from .schedule import LAYERS, fixed_statistics, frozen_layers, learning_rate
+from .schedule import DROPOUT, fixed_statistics, frozen_layers, learning_rate
 from .team import Team
 
 PRECISIONS = "float32", "bfloat16", "float16"
@@ -66,7 +66,7 @@ class Learner:
         """Sum them over the mini-batches and the team. Returns the loss terms per image."""
         keys = self.net.graph.net
         torch.manual_seed(
-            np.random.default_rng([self.seed, LAYERS, iteration, self.team.rank]).integers(2**63)
+            np.random.default_rng([self.seed, DROPOUT, iteration, self.team.rank]).integers(2**63)
         )
         self.net.seen = iteration * keys.batch
         sums: dict[str, Any] = {}

@@ -79,10 +79,11 @@ class Run:
         try:
             yield
         finally:
-            with suppress(OSError):
+            with suppress(OSError):  # Windows refuses, and there the release removes it
                 os.unlink(lock.lock_file)
-                self.folder.rmdir()  # only if the run failed before it wrote anything
             lock.release()
+            with suppress(OSError):
+                self.folder.rmdir()  # only if the run failed before it wrote anything
 
     def file(self, ending: str) -> Path:
         """The one whose name is the stem and this ending."""

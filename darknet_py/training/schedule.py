@@ -12,7 +12,7 @@ from ..cfg.sections import Net
 from ..cfg.syntax import Cfg
 
 # One independent stream of random numbers for each use.
-ORDER, SAMPLE, SIZE, RATE, LAYERS = range(5)
+ORDER, SAMPLE, SIZE, RATE, DROPOUT = range(5)
 
 SIZE_PERIOD = 10
 COOL_DOWN_EPOCHS = 15

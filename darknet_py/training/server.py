@@ -2,6 +2,7 @@
 
 import ipaddress
 import socket
+import sys
 import threading
 import time
 from http import HTTPStatus
@@ -16,6 +17,8 @@ REFRESH_SECONDS = 10
 
 class PageServer(ThreadingHTTPServer):
     """`where` is a port, which is opened on loopback, or ADDRESS:PORT."""
+
+    allow_reuse_address = sys.platform != "win32"  # there, two runs could then share a port
 
     def __init__(self, where: str | int) -> None:
         host, _, port = str(where).rpartition(":")

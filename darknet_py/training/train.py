@@ -88,25 +88,20 @@ def train(
             resume = False
 
         if resume and auto:  # the run keeps its anchors and recipe, whatever the data is now
-            kept = replace(Cfg.read(run.file(".cfg")), path=job.graph.cfg.path, edited=True)
-            kept = with_length(kept, len(job.train), epochs) if epochs else kept
-            job = job if kept.text == job.graph.cfg.text else _with_cfg(job, run, kept)
+            job = _with_cfg_of(run, job, epochs)
         if resume:
             history, state = _resumable_state(run, job, seed)
-            job = replace(
-                job, classes=job.classes._replace(names=job.classes.names or history.names)
-            )
+            names = job.classes.names or history.names
+            job = replace(job, classes=job.classes._replace(names=names))
             learner = Learner(Network(job.graph, Weights({})), team, precision, history.seed)
             learner.restore(state)
         else:
             team.from_leader(lambda: start.weights_file)  # only the leader downloads
             history, net = _new_start(job, start, seed or 0, options)
             learner = Learner(net, team, precision, history.seed)
-        team.from_leader(
-            lambda: _make_room(
-                run, job, history, None if resume else start, overwrite, options.set_aside
-            )
-        )
+        source = None if resume else start
+        set_aside = options.set_aside
+        team.from_leader(lambda: _make_room(run, job, history, source, overwrite, set_aside))
         return Loop(job, run, history, learner, options, next(iter(servers), None)).finish()
 
 
@@ -121,7 +116,12 @@ def _serve(stack: ExitStack, where: str | int, must: bool) -> list[PageServer]:
         return []
 
 
-def _with_cfg(job: Job, run: Run, cfg: Cfg) -> Job:
+def _with_cfg_of(run: Run, job: Job, epochs: int | None) -> Job:
+    cfg = replace(Cfg.read(run.file(".cfg")), path=job.graph.cfg.path, edited=True)
+    if epochs:
+        cfg = with_length(cfg, len(job.train), epochs)
+    if cfg.text == job.graph.cfg.text:
+        return job
     graph = Model.of(cfg).checked("training error").graph
     if graph.classes != job.graph.classes:
         message = f"it has learnt {graph.classes} classes, and the dataset has {job.graph.classes}"

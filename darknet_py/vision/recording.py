@@ -96,7 +96,7 @@ def _through_ffmpeg(file: Path, fps: float, size: Size) -> Iterator[Append]:
         try:
             pipe.write(struct.pack("<IQ", planes.size, last_tick))
             pipe.write(planes.data)
-        except BrokenPipeError:
+        except OSError:  # a broken pipe, which Windows calls an invalid argument
             if process.wait() != ENDED_BY_SIGNAL:
                 raise failure() from None
 
@@ -106,9 +106,13 @@ def _through_ffmpeg(file: Path, fps: float, size: Size) -> Iterator[Append]:
         return OSError(f"ffmpeg says: {said}" if said else "ffmpeg was stopped; is the disk full?")
 
     with tempfile.TemporaryFile() as complaints:
-        # In a session of its own, it does not get the terminal's Ctrl-C.
+        # In a session or on Windows a group of its own, it does not get the terminal's Ctrl-C.
         process = subprocess.Popen(
-            [*command, file], stdin=subprocess.PIPE, stderr=complaints, start_new_session=True
+            [*command, file],
+            stdin=subprocess.PIPE,
+            stderr=complaints,
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         assert process.stdin
         pipe = process.stdin
@@ -117,7 +121,7 @@ def _through_ffmpeg(file: Path, fps: float, size: Size) -> Iterator[Append]:
         try:
             yield append
         finally:
-            with suppress(BrokenPipeError):
+            with suppress(OSError):
                 pipe.close()
             status = process.wait()
         # Some versions have the status 0 when the end of the file cannot be written.

@@ -63,7 +63,7 @@ class Witness:
                 env=plain,
             )
         assert self.process.stdin and self.process.stderr
-        with suppress(BrokenPipeError):
+        with suppress(OSError):  # it has ended, which shows below
             self.process.stdin.write(request.encode())
         complained = False
         for line in self.process.stderr:

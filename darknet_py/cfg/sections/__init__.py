@@ -16,7 +16,7 @@ from .layers import (
     Upsample,
 )
 from .net import Net
-from .rare import (
+from .older import (
     Activate,
     Contrastive,
     Crop,

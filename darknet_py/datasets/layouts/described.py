@@ -83,10 +83,10 @@ class DataLayout(Layout):
         """As in Darknet, it is the name in the image's path; but not in the folders above DATA."""
         path = Path(os.path.abspath(image))
         home = Path(os.path.abspath(self.path)).parent
-        shared = len(Path(os.path.commonpath([path.parent, home])).parts)
+        parts = path.relative_to(home).parts if path.is_relative_to(home) else path.parts[-2:]
         numbers, any_name = self._class_names
         found = {path.parent.name.casefold()} & numbers.keys()
-        for part in reversed(path.parts[shared:] if shared == len(home.parts) else path.parts[-2:]):
+        for part in reversed(parts):
             found = found or set(any_name.findall(part.casefold()))
         if len(found) != 1:
             message = f"its path holds {' and '.join(sorted(found)) or 'no class name'}"

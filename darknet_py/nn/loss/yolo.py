@@ -45,24 +45,24 @@ def yolo_loss(
 
     boxed = slice(len(hinted), None)
     pairs = Pairs.of(prediction, Matches(slot[boxed], truth[boxed]), truths)
-    weight = head.iou_normalizer * multipliers[label[boxed]]
+    box_weight = head.iou_normalizer * multipliers[label[boxed]]
     if head.exact_giou:
-        box = (weight * exact_giou_loss(pairs)).sum()
+        box = (box_weight * exact_giou_loss(pairs)).sum()
     else:
-        box_value, deltas = box_rule(head, pairs, weight[:, None])
+        box_value, deltas = box_rule(head, pairs, box_weight[:, None])
         box_delta = deltas.new_zeros(len(slots), head.box_fields).index_add_(0, row[boxed], deltas)
         if gaussian or head.iou_thresh < 1:
             box_delta /= (class_delta > 0).sum(1, keepdim=True).clamp(min=1)
         box = with_delta(box_value, positives[:, : head.box_fields], box_delta)
 
-    target, weight = _objectness_targets(head, overlap, ignored, close)
+    target, object_weight = _objectness_targets(head, overlap, ignored, close)
     assigned = is_last(shaped.slot)
     if head.objectness_smooth and not gaussian:  # an assigned slot waits until its box overlaps
         assigned = is_first(shaped.slot) & (target == objectness)[shaped.slot]
     chosen = assigned.nonzero()[:, 0]
     target.index_fill_(0, shaped.slot[chosen], 1)
-    weight[shaped.slot[chosen]] = multipliers[truths.label[shaped.truth[chosen]]]
-    object_value, object_delta = _objectness_terms(head, objectness, target, weight)
+    object_weight[shaped.slot[chosen]] = multipliers[truths.label[shaped.truth[chosen]]]
+    object_value, object_delta = _objectness_terms(head, objectness, target, object_weight)
 
     terms = {
         "box": box,

@@ -13,7 +13,7 @@ class Reorg3d(Layer):
     """Trades width and height for channels."""
 
     name = "reorg3d"
-    module = "darknet_py.nn.rare:Reorg"
+    module = "darknet_py.nn.older:Reorg"
 
     stride: int = key(1, "size of the blocks that become channels", 1, WIDEST)
     reverse: bool = key(False, "trade channels for width and height")
@@ -42,7 +42,7 @@ class Reorg(Reorg3d):
     """YOLOv2's trade of width and height for channels, with its own scrambled order."""
 
     name = "reorg"
-    module = "darknet_py.nn.rare:Reorg"
+    module = "darknet_py.nn.older:Reorg"
     unbuilt = "flatten extra"
 
     def viewed(self, source: Shape, output: Shape) -> int:
@@ -54,7 +54,7 @@ class LocalAvgpool(Pool):
     """The mean of each window, over the cells that lie inside the map."""
 
     name = "local_avgpool"
-    module = "darknet_py.nn.rare:LocalAvgpool"
+    module = "darknet_py.nn.older:LocalAvgpool"
     aliases = ("local_avg",)
 
 
@@ -63,7 +63,7 @@ class Crop(Layer):
     """The centre of the input, mapped from 0..1 to -1..1. Training crops at random."""
 
     name = "crop"
-    module = "darknet_py.nn.rare:Crop"
+    module = "darknet_py.nn.older:Crop"
     inert = "angle saturation exposure shift"
 
     crop_width: int = key(1, "output width", 1)
@@ -83,7 +83,7 @@ class Local(Layer):
     """A convolution with separate kernels at each position (YOLOv1)."""
 
     name = "local"
-    module = "darknet_py.nn.rare:Local"
+    module = "darknet_py.nn.older:Local"
 
     filters: int = key(1, "output channels", 1)
     size: int = key(1, "kernel size", 1, WIDEST)
@@ -120,7 +120,7 @@ class Detection(BoxHead):
     """The detection head of YOLOv1, over a flat input. For inference only."""
 
     name = "detection"
-    module = "darknet_py.nn.rare:Detection"
+    module = "darknet_py.nn.older:Detection"
     inert = "max rescore forced reorg coord_scale object_scale noobject_scale class_scale"
 
     classes: int = key(1, "number of classes", 1, 1e6)
@@ -143,7 +143,7 @@ class Implicit(Layer):
     """A learnt constant. It ignores its input."""
 
     name = "implicit"
-    module = "darknet_py.nn.rare:Implicit"
+    module = "darknet_py.nn.older:Implicit"
 
     filters: int = key(128, "channels", 1)
     atoms: int = key(1, "height", 1)
@@ -165,7 +165,7 @@ class Activate(Layer):
     """An activation on its own."""
 
     name = "activation"
-    module = "darknet_py.nn.rare:Activate"
+    module = "darknet_py.nn.older:Activate"
 
     activation: Activation = key("linear", "the function")
 
