@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from .vision.detections import Detections as Detections
     from .vision.draw import draw as draw
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Cfg": "cfg.syntax",

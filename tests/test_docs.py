@@ -20,6 +20,7 @@ from support import BASE, FIXTURES, ROOT, run_python, set_keys, write_video
 import darknet_py as dk
 from darknet_py import limits
 from darknet_py.cli import parser
+from darknet_py.cli.darknet import parser as darknet_parser
 from darknet_py.datasets.labels import read_labels
 from darknet_py.vision.boxes import to_corners
 
@@ -52,6 +53,10 @@ def readers_files():
         )
 
 
+def parsed(words):
+    return (darknet_parser if darknet_parser.recognises(words) else parser).parse(words)
+
+
 def pages_with_new_examples():
     """Today's pages, and each released one whose examples are no longer all on today's."""
     today = "".join(page.read_text("utf-8") for page in PAGES)
@@ -75,7 +80,7 @@ def test_examples_and_links(page, readers_files, cli, monkeypatch):
             command, _, stdin = line.partition(" < ")
             monkeypatch.setattr("sys.stdin", io.StringIO(stdin and Path(stdin).read_text()))
             words = shlex.split(command, comments=True)
-            assert cli(*words).out if language == "sh" else parser.parse(words).run
+            assert cli(*words).out if language == "sh" else parsed(words).run
     for link in re.findall(r"\]\(([^)#]+)[^)]*\)", text):
         assert (page.parent / link).exists()
     for link, anchor in re.findall(r"\]\(([^)#]*)#([^)]+)\)", text) if page in PAGES else ():
