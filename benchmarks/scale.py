@@ -76,8 +76,12 @@ def jobs(scale: int) -> dict[str, list[object]]:
     # Deltas add up, so hundreds of boxes in each slot would diverge at the usual rate.
     dk.Cfg.read(MODEL[0]).with_values({0: {"learning_rate": "0.000001"}}).write("gentle.cfg")
     listed = dataset(100_000) if scale == 10 else data
+    train, valid, scene = data / "train.data", data / "eval.data", BASE / "scene.png"
+    large, clip = photo(round(2740 * scale**0.5)), video(9000 * scale)
+    grown, pruning = f"e{scale}.cfg", ["--prune", 0.7, "--data", train, "-o", "p.cfg"]
     return {
         "`summary`, 150 and 1,500 layers": ["summary", deep[0]],
+        "`summary --picture`, the same": ["summary", deep[0], "--picture", "deep.svg"],
         "`edit --add-head`, the same": [
             "edit",
             deep[0],
@@ -86,43 +90,33 @@ def jobs(scale: int) -> dict[str, list[object]]:
             "--add-head",
             4,
             "-o",
-            f"e{scale}.cfg",
+            grown,
         ],
-        "`transfer`, the same": ["transfer", *deep, f"e{scale}.cfg", "-o", "t.weights"],
-        "`detect`, the same": ["detect", *deep, BASE / "scene.png"],
+        "`edit --prune`, the same": ["edit", deep[0], "--weights", deep[1], *pruning],
+        "`transfer`, the same": ["transfer", *deep, grown, "-o", "t.weights"],
+        "`detect`, the same": ["detect", *deep, scene],
         "`export`, the same": ["export", *deep, "-o", "deep.onnx"],
-        "`detect`, 100 and 1,000 classes": [
-            "detect",
-            *with_classes(100 * scale),
-            BASE / "scene.png",
-        ],
-        "`detect`, 5 and 50 megapixels": ["detect", *MODEL, photo(round(2740 * scale**0.5))],
+        "`export --nms`, the same": ["export", *deep, "--nms", "-o", "deep.onnx"],
+        "`detect`, 100 and 1,000 classes": ["detect", *with_classes(100 * scale), scene],
+        "`detect`, 5 and 50 megapixels": ["detect", *MODEL, large],
+        "`detect --tile 400`, the same": ["detect", *MODEL, large, "--tile", 400],
         "`detect --json --out`, 6 and 60 minutes": [
             "detect",
             *MODEL,
-            video(9000 * scale),
+            clip,
             "--json",
             "r.json",
             "--out",
             "out",
         ],
-        "`check --data`, 2,000 and 20,000 images": [
-            "check",
-            MODEL[0],
-            "--data",
-            data / "train.data",
-        ],
-        "`eval`, the same": ["eval", data / "eval.data", *MODEL],
-        "`eval --report`, the same": ["eval", data / "eval.data", *MODEL, "--report", f"r{scale}"],
-        "`edit --fit-anchors`, the same": [
-            "edit",
-            MODEL[0],
-            "--fit-anchors",
-            data / "train.data",
-            "-o",
-            "a.cfg",
-        ],
+        "`check --data`, 2,000 and 20,000 images": ["check", MODEL[0], "--data", train],
+        "`detect --labels`, the same": ["detect", *MODEL, data, "--labels", f"labels{scale}"],
+        "`eval`, the same": ["eval", valid, *MODEL],
+        "`eval --report`, the same": ["eval", valid, *MODEL, "--report", f"r{scale}"],
+        "`detector recall`, the same": ["detector", "recall", valid, *MODEL],
+        "`edit --fit-anchors`, the same": ["edit", MODEL[0], "--fit-anchors", train, "-o", "a.cfg"],
         "`convert`, the same": ["convert", data / "boxes.list", "-o", f"converted{scale}"],
+        "`train --auto --epochs 1`, the same": ["train", train, *MODEL, "--auto", "--epochs", 1],
         "`train`, 2,000 and 100,000 images": ["train", listed / "train.data", MODEL[0]],
         "`train`, 200 and 2,000 boxes an image": ["train", crowded / "train.data", "gentle.cfg"],
     }

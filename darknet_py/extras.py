@@ -5,12 +5,13 @@ import sys
 import traceback
 from functools import cache
 from importlib import import_module
-from importlib.machinery import SourceFileLoader
-from importlib.util import find_spec, module_from_spec, spec_from_loader
+from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from .errors import DarknetError
+from .files import BOM, read_text
 
 # From each module to the extra that installs it.
 EXTRAS = {
@@ -46,14 +47,13 @@ def load_plugin(file: str) -> None:
     if not path.is_file():
         raise DarknetError.at(file, "there is no such file")
     sys.path.append(str(path.parent))  # for the files that it imports
-    name = f"darknet_py_plugin_{path.stem}"
-    loader = SourceFileLoader(name, str(path))
-    spec = spec_from_loader(name, loader)
-    assert spec
-    sys.modules[name] = module_from_spec(spec)
+    source = read_text(path, comment="#").text.removeprefix(BOM)
+    module = ModuleType(f"darknet_py_plugin_{path.stem}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
     plugin_files.append(file)
     try:
-        loader.exec_module(sys.modules[name])
+        exec(compile(source, path, "exec"), vars(module))
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == str(path)]

@@ -18,6 +18,7 @@ StrPath = str | os.PathLike[str]
 
 BOM = "\ufeff"
 COMMENT = r"(?<!\S)[#;]"  # in files of paths, which may hold a # themselves
+DRAFT = ".part-"  # starts the name of a file that is being written
 RENAME_PAUSES = 0.05, 0.2, 0.75, 2  # seconds
 
 
@@ -119,11 +120,11 @@ def is_stream(path: StrPath) -> bool:
 @contextmanager
 def replacing(path: StrPath) -> Iterator[Path]:
     """Yield a path beside `path` to write to, and rename it over `path` if all goes well."""
-    target = Path(os.path.realpath(path))
-    if is_stream(path):
+    if os.path.basename(path).startswith(DRAFT) or is_stream(path):  # neither needs a draft
         yield Path(path)
         return
-    draft = target.with_name(f".part-{os.urandom(4).hex()}{target.suffix}")
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f"{DRAFT}{os.urandom(4).hex()}{target.suffix}")
     with blaming(path, "write"):
         target.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -426,3 +426,11 @@ def test_convert_counts_the_boxes_that_it_clips(cli):
     rewrite(Path("set/train/s1.xml"), "<ymin>", "<ymin>-")
     assert "s1.xml: warning: clipped 1 box" in cli("convert", "set", "-o", "out").err
     assert "its own split" in cli("convert", "set", "-o", "out", "--valid", 0.5, status=2).err
+
+
+def test_a_box_without_a_class_is_refused():
+    shutil.copy(BASE / "images/shapes1.png", ".")
+    shape = {"label": " ", "points": [[10, 12], [50, 60]], "shape_type": "rectangle"}
+    Path("a.json").write_text(json.dumps({"shapes": [shape], "imagePath": "shapes1.png"}))
+    with pytest.raises(dk.DarknetError, match="a.json: error: a box of shapes1.png has no class"):
+        Dataset.of("a.json")

@@ -190,3 +190,11 @@ def test_whole_numbers_are_stored_and_a_changed_input_is_a_copy():
     net, x = dk.Darknet(cfg), torch.rand(1, 3, 12, 16)
     net.save_weights("a.weights")
     assert torch.equal(dk.Darknet(cfg, "a.weights")(x)[0], net(x)[0]) and net(x)[0].min() < 0
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_plug_in_as_windows_saves_it(cli, encoding):
+    source = 'from pathlib import Path\r\n# déjà vu\r\nPath("ran").touch()\r\n'
+    Path("own.py").write_bytes(source.encode(encoding))
+    cli("summary", "shapes", "--plugin", "own.py")
+    assert Path("ran").exists()

@@ -15,8 +15,10 @@ from hypothesis import strategies as st
 from support import BASE, ROOT, SCENE, TINY, assert_close, assert_same_detections, write_video
 
 import darknet_py as dk
+from darknet_py.datasets.dataset import Dataset
 from darknet_py.datasets.labels import read_labels
 from darknet_py.datasets.shapes import generate
+from darknet_py.training.validation import validate
 from darknet_py.vision import tiles
 
 PETS = [[10, 20, 50, 80], [-10, 0, 30, 40], [120, 0, 130, 9]], [0.5, 0.9, 0.3], [1, 0, 0]
@@ -171,6 +173,15 @@ def test_an_object_on_any_seams_is_one_box(left, top, width, height, seen_whole)
     merged = tiles.merge(rows, look((0, 0, 1000, 800), seen_whole), (300, 300), agnostic=False)
     assert merged.corners.tolist() == [pytest.approx(box, abs=0.01)]
     assert merged.confidence[0] == pytest.approx(0.9, abs=0.01)
+
+
+def test_training_suggests_no_tiles(caplog):
+    data = generate(Path("large"), 0, 1, (3000, 2400), sides=(25, 30))
+    net, split = dk.Darknet("shapes"), Dataset.of(data).load("valid")
+    validate(net, split, list("abcde"), "cpu", 0.5)
+    assert "--tile" not in caplog.text
+    dk.evaluate(data, net, names=data.with_suffix(".names"))
+    assert "--tile" in caplog.text
 
 
 def test_tiles_find_what_the_whole_image_hides(cli, caplog):

@@ -36,14 +36,14 @@ def detect(args: Namespace) -> int:
     from ..cfg.datafile import class_numbers
     from ..outputs import Outputs
     from ..predict import Detector
-    from ..vision.sources import count_frames, expand
+    from ..vision.sources import Items, count_frames, expand
     from . import saving, sinks
     from .coco_data import names_if_nameless
 
     model, sources = _split_model(args.words)
     if args.out and args.labels and Path(args.out).resolve() == Path(args.labels).resolve():
         raise UsageError("--labels needs a folder of its own, for images with no boxes drawn")
-    items = list(expand(sources))
+    items = Items(expand(sources))
     failures = sinks.Failures()
     inputs = [*model, *sources, args.names, *saving.files_of(items)]
     outputs = Outputs("results", inputs, args.overwrite)
@@ -88,12 +88,12 @@ def classify(args: Namespace) -> int:
     from ..outputs import Outputs
     from ..predict import Classifier
     from ..vision.results import writing_json_list
-    from ..vision.sources import expand
+    from ..vision.sources import Items, expand
     from .saving import files_of
     from .sinks import Failures
 
     model, sources = _split_model(args.words)
-    items = list(expand(sources))
+    items = Items(expand(sources))
     failures = Failures()
     if args.json:
         inputs = [*model, *sources, args.names, *files_of(items)]

@@ -30,7 +30,7 @@ from ..vision.geometry import Placement, Size
 from ..vision.live import RECONNECT_SECONDS
 from ..vision.origin import Origin
 from ..vision.pixels import Image
-from ..vision.sources import Frame, Pages, Source, expand, frames, is_glob
+from ..vision.sources import Frame, Items, Pages, Source, expand, frames, is_glob
 from ..vision.video import Video
 from ..workers import batched, ordered_map
 
@@ -49,6 +49,7 @@ class Predictor(Generic[R]):
 
     detects: bool
     tile: Size | None = None  # of the parts that each image is cut into
+    suggests_tiles = True  # once. A job that has no --tile turns it off
 
     def __init__(
         self,
@@ -106,7 +107,7 @@ class Predictor(Generic[R]):
     def _one_or_many(self, source: Source, predict: Step[R]) -> R | list[R]:
         if isinstance(source, list | tuple) or getattr(source, "ndim", 0) == 4:
             return [result for _, result in self._stream(source, predict, None)]
-        items = list(islice(expand(source), 2))
+        items = Items(islice(expand(source), 2))
         named = str(source) if isinstance(source, str | os.PathLike) else ""
         a_collection = os.path.isdir(named) or (is_glob(named) and not os.path.exists(named))
         if len(items) != 1 or a_collection or isinstance(items[0], Video | Pages):

@@ -70,7 +70,6 @@ class Detector(Predictor[Detections]):
     """
 
     detects = True
-    _has_suggested_tiles = False
 
     def __init__(
         self,
@@ -198,11 +197,11 @@ class Detector(Predictor[Detections]):
 
     def _suggest_tiles(self, found: Detections) -> None:
         times = math.sqrt(math.prod(found.image_size) / math.prod(self.spec.input.size))
-        if times < LARGE or self._has_suggested_tiles:
+        if times < LARGE or not self.suggests_tiles:
             return
         sides = found.relative[found.confidence > Sieve().threshold, 2:]
         if len(sides) < FEW_BOXES and sides.prod(1).sum() < SMALL_SHARE:
-            self._has_suggested_tiles = True
+            self.suggests_tiles = False
             message = f"the network sees this image {times:.0f} times smaller, and found little"
             hint = "for small objects, detect and eval take --tile (in Python, tile=True)"
             warn(found.origin.name, message, hint)

@@ -17,6 +17,7 @@ from ..evaluation.figures import Evaluation
 from ..models.loaded import Spec
 from ..models.model import Model
 from ..nn.network import Network
+from ..predict import predictor_for
 from ..predict.base import fit_all
 from ..vision.images import read_image
 from ..weights.file import Weights, array_name
@@ -50,7 +51,9 @@ def prune(model: Model, share: float, dataset: Dataset, seed: int = 0) -> tuple[
 
 def _figures(model: Model, dataset: Dataset) -> dict[str, str]:
     graph = model.graph
-    result = evaluate(dataset, model)
+    predictor = predictor_for(model)
+    predictor.suggests_tiles = False
+    result = evaluate(dataset, predictor)
     figures = {"BFLOPs": f"{bflops(graph):.3f}", "MB": f"{4 * graph.floats / 1e6:.2f}"}
     if isinstance(result, Evaluation):
         return figures | {"mAP50": f"{result.map50:.1%}", "mAP50-95": f"{result.map50_95:.1%}"}

@@ -40,6 +40,7 @@ def validate(net: Network, split: Split, names: list[str], device: str, iou: flo
         result = Evaluation(matches, threshold=0)
         return Validation(right.top1, {"top-5": right.topk}, [], result, time.monotonic() - started)
     detector = Detector(model, engine="torch", device=device)
+    detector.suggests_tiles = False
     result = Evaluation(Matches.of(split, detect_all(split.images, detector), names), iou)
     samples = detector.stream(map(Path, split.images[:PICTURES]))
     details = {"mAP50-95": result.map50_95}

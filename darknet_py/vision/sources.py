@@ -56,9 +56,13 @@ class Frame(NamedTuple):
         return for_network(content, channels)
 
 
+class Items(list[Item]):
+    """What `expand` gave, so that no file is looked into a second time."""
+
+
 def expand(source: Source) -> Iterator[Item]:
     """Images and videos, with folders, globs and .txt lists opened up."""
-    if isinstance(source, np.ndarray) and source.ndim == 4:
+    if isinstance(source, Items) or (isinstance(source, np.ndarray) and source.ndim == 4):
         yield from source
     elif isinstance(source, int):
         yield Video(source)

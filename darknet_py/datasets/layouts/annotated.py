@@ -28,6 +28,10 @@ class AnnotatedLayout(NamedLabels):
         shapes = [box for entry in entries for box in entry.boxes]
         if lines := sum(not box.corners for box in shapes):
             log.warning("left out %d points and lines of %s, which are no boxes", lines, source)
+        for entry in entries:
+            if any(box.corners and not box.label for box in entry.boxes):
+                message = f"a box of {entry.candidates[-1]} has no class"
+                raise DarknetError.at(entry.file, message, "name it, or remove it", entry.line)
         if lines == len(shapes):
             raise DarknetError.at(source, "found no boxes in it")
 
