@@ -4,6 +4,7 @@ import io
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -13,7 +14,7 @@ from pathlib import Path
 import cv2
 import pytest
 import torch
-from support import set_keys, write_video
+from support import BASE, SCENE, TINY, set_keys, write_video
 
 import darknet_py as dk
 from darknet_py.cli.darknet import parser as darknet_parser
@@ -362,3 +363,24 @@ def test_a_powershell_list_on_stdin(darknet, cli, monkeypatch):
     with open("list.txt") as stdin:
         monkeypatch.setattr("sys.stdin", stdin)
         assert cli("detector", "test", *MODEL.split()).out.count("Predicted in") == 2
+
+
+def test_our_flags_take_one_dash_or_two(cli):
+    for flag in ("-overwrite", "--overwrite"):
+        Path("part").write_text("a user's")
+        cli("partial", *TINY, "part", 3, flag)
+        assert Path("part").stat().st_size > 100
+        assert "disc" in cli("detect", *TINY, SCENE, flag).out
+
+
+def test_a_misspelt_option_of_our_detect_is_no_darknet_flag(cli):
+    assert "--thresh" in cli("detect", *TINY, SCENE, "--thresh", 0.9, status=2).err
+
+
+def test_an_empty_value_does_not_take_the_next_word(cli):
+    shutil.copy(SCENE, "keep.png")
+    printed = cli(
+        "detector", "test", BASE / "obj.data", *TINY, "-out", "", "keep.png", "-overwrite"
+    )
+    assert "no value follows" in printed.err and "disc" in printed.out
+    assert Path("keep.png").read_bytes() == SCENE.read_bytes()

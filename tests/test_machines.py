@@ -240,6 +240,7 @@ def test_float16_makes_float32s_update_even_after_an_overflow(float16_cpu, keys)
     exact, half = new_learner(keys, "float32"), new_learner(keys, "float16", scale=2.0**18)
     assert_alike(first_update(half), first_update(exact))
     assert 1 < half.scaler.get_scale() < 2**18
+    assert_close(*(each.net.layers[0].norm.running_mean for each in (half, exact)), 1e-3)
     # Adam and Muon hide a gradient's size, but their moments show that it was unscaled and clipped.
     held, expected = (each.state()["optimizer"]["layers.0.conv.weight"] for each in (half, exact))
     for name in expected:

@@ -54,9 +54,13 @@ class Learner:
     def step(self, iteration: int, parts: list[Batch]) -> dict[str, float]:
         """Update from this process's mini-batches. Returns the team's loss terms per image."""
         self._freeze(frozen_layers(self.net.graph, iteration))
+        statistics = list(self.net.buffers()) if self.scaler.is_enabled() else []
+        before = torch._foreach_mul(statistics, 1) if statistics else ()  # copies, in one call
         means = self._find_gradients(iteration, parts)
         while not self._unscale_gradients():  # the batch is repeated, so that no update is lost
             self.optimizer.zero_grad()
+            for buffer, former in zip(statistics, before, strict=True):
+                buffer.copy_(former)
             means = self._find_gradients(iteration, parts)
         update(self.optimizer, learning_rate(self.net.graph.net, iteration, self.seed))
         self.average.update(iteration)

@@ -56,13 +56,15 @@ class Flag(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Without its dash."""
+        """Without its dash. Our own two flags may also have two, as in our commands."""
+        if self.word in ("--overwrite", "--plugin"):
+            return self.word[2:]
         return self.word[1:] if self.word.startswith("-") else self.word
 
     @property
     def lacks_value(self) -> bool:
         """Whether it needs a value, and none follows."""
-        return self.value is None and _takes_value(self.name)
+        return not self.value and _takes_value(self.name)
 
     def __str__(self) -> str:
         return self.word if self.value is None else f"{self.word} {self.value}"
@@ -71,15 +73,15 @@ class Flag(NamedTuple):
 def split(words: list[str]) -> tuple[list[str], list[Flag]]:
     """The command with its arguments, and the flags, which may stand anywhere among them."""
     # As in Darknet, a script that was saved with Windows line endings works.
-    waiting = deque(filter(None, (word.strip("\r\n\t") for word in words)))
+    waiting = deque(word.strip("\r\n\t") for word in words)
     plain: list[str] = []
     flags: list[Flag] = []
     while waiting:
         word = waiting.popleft()
         if not FLAG.match(word):
-            plain.append(word)
+            plain += [word] if word else []  # an unset shell variable counts only as a value
             continue
-        flag = Flag(word[1:] if word in ("--overwrite", "--plugin") else word, None, len(plain))
+        flag = Flag(word, None, len(plain))
         if waiting and _is_value_of(flag.name, waiting[0]):
             flag = flag._replace(value=waiting.popleft())
         flags.append(flag)

@@ -72,9 +72,8 @@ def recognises(words: list[str]) -> bool:
 
 def _is_ours(flag: Flag) -> bool:
     """Whether it may be an option of our own commands, which `--dont-show` cannot."""
-    if flag.word.startswith("--"):
-        return flag.word in ("--out", "--show") or flag.word[2:].replace("-", "_") not in FLAGS
-    return flag.word in ("-h", "-overwrite", "-plugin")
+    two_dashes = flag.word.startswith("--") and flag.word not in ("--dont-show", "--dont_show")
+    return two_dashes or flag.word == "-h"
 
 
 def parse(words: list[str]) -> Namespace:
@@ -131,7 +130,7 @@ def _options(name: str, flags: list[Flag], parser: ArgumentParser) -> list[str]:
             _ignore(flag, "the first one counts")
         else:
             taken.append(flag)
-    return [each.word if each.value is None else f"{each.word}={each.value}" for each in taken]
+    return [f"-{each.name}={each.value}" if each.value else f"-{each.name}" for each in taken]
 
 
 def _refusal(name: str, flag: Flag) -> str | None:

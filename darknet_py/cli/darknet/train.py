@@ -80,7 +80,7 @@ def train(args: Namespace) -> int:
             out=run.folder,
             device=args.device,
             overwrite=args.overwrite,
-            serve=args.mjpeg_port,
+            serve=None if args.mjpeg_port == "-1" else args.mjpeg_port,
             options=options,
         )
     finally:  # an interrupted run draws its chart too
