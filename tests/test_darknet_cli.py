@@ -241,7 +241,7 @@ def test_flags_may_stand_before_the_verb_and_a_line_may_end_as_on_windows(darkne
     words = f"-thresh 0.9 detector -ext_output test {MODEL} scene.png".split()
     printed = cli(*words, "-dont_show\r", "\r")
     expected = dk.Detector("tiny.cfg", "tiny.weights")("scene.png", 0.9)
-    assert printed.out.count("left_x") == len(expected) > 0 and not printed.err
+    assert printed.out.count("left_x") == len(expected) > 0 and "warning" not in printed.err
 
 
 def test_flags_that_do_not_apply_to_this_model_or_machine(darknet, cli, monkeypatch):

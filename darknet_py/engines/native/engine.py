@@ -3,13 +3,15 @@
 import math
 import threading
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 
 from ...arithmetic import NUMPY, Grid, class_probabilities, decoder_for
 from ...cfg.graph import Node
-from ...cfg.sections import AnchorHead, Convolutional, Softmax
+from ...cfg.sections import AnchorHead, Convolutional, Softmax, Yolo
 from ...workers import threads
 from ..base import Array, Engine, rgb_planes
 from ..plan import Plan
@@ -91,6 +93,7 @@ class _Run:
         self.image = self.session.own(engine.convolutions.image)
         graph, layout = self.plan.graph, engine.planner.layout
         self.heads = [_Head(engine, self.session, head) for head in graph.all(AnchorHead)]
+        self.alike = [list(run) for _, run in groupby(self.heads, lambda head: head.keys)]
         last = graph.predicted_from[-1]
         self.last_map = self.session.own(layout.map(last)[:, : layout.shapes[last].channels])
 
@@ -105,7 +108,7 @@ class _Run:
         self.session.run()
         with np.errstate(all="ignore"):  # an untrained model predicts infinite sizes
             if self.heads:
-                return np.concatenate([head.candidates() for head in self.heads])
+                return np.concatenate([_candidates(alike) for alike in self.alike])
             values = self.last_map.T.flatten()
             for softmax in self.plan.graph.all(Softmax):
                 values = class_probabilities(softmax.section, values[None], NUMPY)[0]
@@ -126,17 +129,24 @@ class _Head:
             self.objectness, self.limits = (
                 each[:, : len(section.slots)] for each in (objectness, limits)
             )
-        self.columns = node.shape.width
-        self.size = np.array(node.shape.size, np.float32)
         unit = self.decoder.anchor_unit(engine.plan.spec.input.size, node.shape.size)
-        self.anchors = np.divide(section.own_anchors, unit, dtype=np.float32)
+        # For each cell and anchor, the three fields of a `Grid`.
+        self.grid = np.empty((len(own_map), len(section.slots), 3, 2), np.float32)
+        self.grid[:, :, 0] = np.indices(node.shape[1:])[::-1].reshape(2, -1, 1).transpose(1, 2, 0)
+        self.grid[:, :, 1] = np.divide(section.own_anchors, unit, dtype=np.float32)
+        self.grid[:, :, 2] = node.shape.size
+        self.keys = replace(section, mask=()) if isinstance(section, Yolo) else section
 
     def set_threshold(self, threshold: float) -> None:
         self.limits[:] = self.decoder.least_objectness(threshold)
 
-    def candidates(self) -> Array:
-        """Of the slots whose objectness passes, in the order of the map."""
-        cell, anchor = np.nonzero(~(self.objectness < self.limits))  # NaN passes too
-        row, column = np.divmod(cell, self.columns)
-        grid = Grid(np.array([column, row], np.float32).T, self.anchors[anchor], self.size)
-        return self.decoder.candidates(self.slots[cell, anchor], grid)
+    def passing(self) -> tuple[Array, Array]:
+        """The slots whose objectness passes, in the order of the map, and their grids."""
+        places = (~(self.objectness < self.limits)).nonzero()  # NaN passes too
+        return self.slots[places], self.grid[places]
+
+
+def _candidates(alike: list[_Head]) -> Array:
+    """Heads with the same keys are decoded together, since few slots pass and each call costs."""
+    slots, grid = map(np.concatenate, zip(*(head.passing() for head in alike), strict=True))
+    return alike[0].decoder.candidates(slots, Grid(*grid.swapaxes(0, 1)))
