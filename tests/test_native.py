@@ -237,10 +237,18 @@ def assert_gives_torchs_result(words, target, kernel):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("activation", ["leaky", "relu6"])
 def test_a_narrow_convolution_pools_as_it_stores(target, activation):
-    for width, channels, filters in (2, 3, 80), (6, 8, 8), (34, 1, 35), (50, 41, 20):
+    for width, channels, filters in (
+        (2, 3, 80),
+        (6, 8, 8),
+        (18, 3, 2),
+        (22, 9, 3),
+        (34, 1, 35),
+        (50, 41, 20),
+    ):
         words = f"[net] width={width} height=14 channels={channels} [conv] filters={filters} size=3 pad=1 batch_normalize=1 activation={activation} [maxpool] size=2 stride=2"
         _, block = next(target.segments(filters))
-        assert_gives_torchs_result(words, target, f"Convolve_{block}_4")
+        vectors = 2 if 2 * filters <= target.lanes else 4
+        assert_gives_torchs_result(words, target, f"Convolve_{block}_{vectors}")
 
 
 @pytest.mark.parametrize("target", TARGETS)

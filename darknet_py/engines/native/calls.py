@@ -25,7 +25,8 @@ TAPS = 9  # of the 3x3 kernels that they multiply by
 PADDING = 0  # a source that is read through a table has a row of zeros before its pixels
 RUN = 7  # pixels that the depthwise kernel takes together. Little is left over of 13, 20 or 26
 SLIDES = (1, 1), (3, 1), (3, 2), (5, 1), (5, 2)  # the sizes and strides across that it has code for
-POOLED = 4  # the pixels of a 2x2 pool, which a convolution can do as it stores
+# A convolution can do a 2x2 pool as it stores, from four vectors of sums or two: see `pooling`.
+POOLED, POOLED_IN_HALVES = 4, 2
 CURVES = "plain", "capped", "logistic", "swish", "mish"
 
 

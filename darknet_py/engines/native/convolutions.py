@@ -10,11 +10,12 @@ from ...cfg.graph import INPUT, Node
 from ...cfg.sections import AnchorHead, Convolutional, Shape
 from ..plan import Filters
 from . import calls, layers
-from .calls import POOLED, Array, Output
+from .calls import Array, Output
 from .layout import is_pointwise, winograd_pays
 from .memory import Band, allocate
 from .packing import Blocks, pack
 from .planner import ByPixels, Planner, part_of
+from .pooling import Pooling
 from .processor import TILE_ROWS
 from .program import Call, Stage
 from .tables import Runs, Window
@@ -23,12 +24,6 @@ from .tiled import Tiled
 Conv = Node[Convolutional]
 
 SOURCE_FLOATS = 64_000  # a task reads its inputs again for each block, so they must fit a cache
-
-
-def _with_positive_scales(filters: Filters) -> Filters:
-    """The same convolution, in which the largest sum gives the largest output."""
-    signs = np.copysign(1, filters.scale)
-    return Filters(filters.kernel * signs[:, None, None, None], abs(filters.scale), filters.bias)
 
 
 def _windows(conv: Conv) -> list[Window]:
@@ -57,11 +52,6 @@ class _Direct(NamedTuple):
     packed: list[Blocks]
     output: Output[Array, int]
     pooled: int = 1  # rows of the table for each output pixel
-
-    def through_pool(self, pool: Shape) -> "_Direct":
-        """With the four pixels of each of the pool's windows together."""
-        windows = self.table.reshape(pool.height, 2, pool.width, -1).swapaxes(1, 2)
-        return self._replace(table=windows.reshape(len(self.table), -1), pooled=POOLED)
 
     def calls(self, pixels: slice, chosen: tuple[Array, Array] | None = None) -> Iterator[Call]:
         """`chosen` is the list and the count that a `Choose` fills. Without it, all are chosen."""
@@ -101,8 +91,11 @@ class Convolutions:
         filters = planner.plan.filters[conv.index]
         shortcut = layout.fused.get(conv.index)
         residual = layout.map(shortcut.sources[1]) if shortcut else None
+        down, across = _windows(conv)
+        pooling = None
         if pool := layout.pooled.get(conv.index):
-            filters = _with_positive_scales(filters)
+            pooling = Pooling.of(filters, across, planner.processor.lanes)
+            filters, across = pooling.filters, pooling.across
         target = self._band(conv) if conv.is_depthwise else layout.map((pool or conv).index)
         output = planner.output(target, section.activation, filters.scale, filters.bias, residual)
         if conv.is_depthwise:
@@ -116,16 +109,23 @@ class Convolutions:
         stages = [self.tiled.stage(conv, blocks, output) for blocks in tiled]
         if not others:
             return stages
-        direct = self._direct(conv, others, output)
-        if pool:
-            direct = direct.through_pool(pool.shape)
-        weights = sum(blocks.weights.size for blocks in others)
-        work = direct.pooled * weights // planner.processor.lanes
-        read = direct.pooled * conv.inputs[0].channels * math.prod(section.strides)
-        whole = ByPixels(len(target), work, direct.calls, max(SOURCE_FLOATS // read, 4 * TILE_ROWS))
-        if stages or not self._enough_pixels(conv):
+        direct = self._direct(conv, down, across, others, output)
+        if pooling:
+            direct = direct._replace(table=pooling.gathered(direct.table), pooled=pooling.rows)
+        return self._shared_out(conv, direct, stages)
+
+    def _shared_out(
+        self, conv: Conv, direct: _Direct, tiled: list[Stage]
+    ) -> ByPixels | list[Stage]:
+        """`tiled` has the stages of those of its filters that go by Winograd's method."""
+        weights = sum(blocks.weights.size for blocks in direct.packed)
+        work = direct.pooled * weights // self.planner.processor.lanes
+        read = direct.pooled * conv.inputs[0].channels * math.prod(conv.section.strides)
+        most = max(SOURCE_FLOATS // read, 4 * TILE_ROWS)
+        whole = ByPixels(len(direct.output.map), work, direct.calls, most)
+        if tiled or not self._enough_pixels(conv):
             calls.require(conv.sources[0] not in self.bands, "a band is read in its own stage")
-            return [*stages, self._by_filters(direct, whole)]
+            return [*tiled, self._by_filters(direct, whole)]
         head = self._head_of(conv)
         return self._gated(conv, head, direct, whole) if head else whole
 
@@ -154,38 +154,37 @@ class Convolutions:
         weights[:, : conv.shape.channels] = filters.kernel.reshape(conv.shape.channels, -1).T
         return layers.depthwise(self.planner, source, self.runs[key], weights, output)
 
-    def _direct(self, conv: Conv, packed: list[Blocks], output: Output[Array, int]) -> _Direct:
+    def _direct(
+        self,
+        conv: Conv,
+        down: Window,
+        across: Window,
+        packed: list[Blocks],
+        output: Output[Array, int],
+    ) -> _Direct:
         section, source = conv.section, conv.sources[0]
         few_channels = source == INPUT and conv.inputs[0].channels <= 4
         if few_channels and section.groups == section.dilation == 1:
-            return self._over_padded_image(conv, packed, output)
+            whole_rows = [blocks._replace(channels=slice(None)) for blocks in packed]
+            return _Direct(self.planner, *self._padded_image(down, across), whole_rows, output)
         matrix = self.bands.get(source) or self.layout.source(source)
-        down, across = _windows(conv)
         table = self.planner.table(conv.inputs[0], down, across)
         return _Direct(self.planner, matrix, table, packed, output)
 
-    def _over_padded_image(
-        self, conv: Conv, packed: list[Blocks], output: Output[Array, int]
-    ) -> _Direct:
-        """An image has so few channels that a whole row of the kernel is made one tap.
+    def _padded_image(self, down: Window, across: Window) -> tuple[Array, Array]:
+        """A source and its table, in which a whole row of the kernel is one tap.
 
         For that the rows of the source overlap, and `image` moves to a place with real padding.
         """
-        section, (channels, height, width) = conv.section, conv.inputs[0]
-        size, margin = section.size, section.margin
+        (channels, height, width), margin = self.layout.shapes[INPUT], down.margin
         padded = Shape(channels, height + 2 * margin, width + 2 * margin)
         memory = self.planner.program.new_space().first(channels + padded.total)
-        self.image = memory[channels:].reshape(*padded[1:], channels)[margin:, margin:][
-            :height, :width
-        ]
-        shape = 2 + padded.height * padded.width - size, size * channels
+        pixels = memory[channels:].reshape(*padded[1:], channels)
+        self.image = pixels[margin : margin + height, margin : margin + width]
+        shape = 2 + padded.height * padded.width - across.taps, across.taps * channels
         source = np.ndarray(shape, np.float32, memory, strides=(4 * channels, 4))
-        down = Window(conv.shape.height, size, section.strides[0])
-        across = Window(conv.shape.width, 1, section.strides[1])
-        whole_rows = [blocks._replace(channels=slice(None)) for blocks in packed]
-        return _Direct(
-            self.planner, source, self.planner.table(padded, down, across), whole_rows, output
-        )
+        rows = down._replace(margin=0), across._replace(taps=1, margin=0)
+        return source, self.planner.table(padded, *rows)
 
     def _by_filters(self, direct: _Direct, whole: ByPixels) -> Stage:
         """Where the pixels are too few to share among the threads, the filters are shared too."""

@@ -37,6 +37,7 @@ def _variants(processor: Processor) -> Iterator[tuple[type, Callable[..., None],
     for width, slide in product(processor.depthwise_widths, calls.SLIDES):
         yield calls.Depthwise, kernels.depthwise, (width, *slide)
     one_vector = (processor.lanes,)
+    yield calls.Convolve, kernels.convolve, (processor.lanes, calls.POOLED_IN_HALVES)
     yield calls.Choose, kernels.choose, one_vector
     yield calls.Total, kernels.sum_pixels, one_vector
     yield calls.Add, kernels.add, one_vector

@@ -60,6 +60,8 @@ def convolve(code: Code, call: calls.Convolve[Matrix, Int], width: int, pooled: 
             largest = [
                 reduce(Vector.at_least, values[n : n + pooled]) for n in range(0, len(rows), pooled)
             ]
+            if pooled == calls.POOLED_IN_HALVES:
+                largest = [value.at_least(value.halves_swapped()) for value in largest]
             for store in storing(code, call.output, block * width, width):
                 for pixel, value in zip(pixels, largest, strict=True):
                     store(pixel, value)

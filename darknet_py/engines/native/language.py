@@ -118,6 +118,12 @@ class Vector(Value):
         """The smaller, lane by lane."""
         return self.where(self.compare("<", other), self._like(other))
 
+    def halves_swapped(self) -> "Vector":
+        """The upper lanes, and then the lower ones."""
+        lanes = [(lane + self.width // 2) % self.width for lane in range(self.width)]
+        order = ir.VectorType(INT32, self.width)(lanes)
+        return Vector(self.code, self.code.builder.shuffle_vector(self.ir, self.ir, order))
+
     def shifted_bits(self, places: int) -> "Vector":
         """The floats whose bits are these, moved to the left."""
         builder = self.code.builder

@@ -25,7 +25,8 @@ def tile_pixels(lanes: int, width: int, pooled: int) -> int:
     """The output pixels that are worked out together, if each is the largest of `pooled` sums."""
     if pooled == 1:
         return TILE_ROWS
-    return 2 if width == lanes or (width, lanes) == (32, 16) else 1
+    rows = 8 if width == lanes or (width, lanes) == (32, 16) else 4  # that the registers hold
+    return rows // pooled
 
 
 class Processor(NamedTuple):
