@@ -222,7 +222,7 @@ def _exp(x: Vector) -> Vector:
     rounder = 1.5 * 2**23 + 127
     rounded = x * (1 / math.log(2)) + rounder
     f = x * (1 / math.log(2)) - (rounded - rounder)
-    # 2^f by a polynomial, in three parts that need not wait for one another.
-    low, middle, high = (f * POWERS_OF_TWO[n + 1] + POWERS_OF_TWO[n] for n in (0, 2, 4))
-    square = f * f
-    return ((high * square + middle) * square + low) * rounded.shifted_bits(23)
+    power = x.code.constant(POWERS_OF_TWO[-1], x.width)
+    for coefficient in POWERS_OF_TWO[-2::-1]:  # Horner's rule, for 2^f
+        power = power * f + coefficient
+    return power * rounded.shifted_bits(23)
