@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ..cfg.edit import with_size
 from ..cfg.graph import Graph, Resize
 from ..cfg.resolve import at_size
 from ..cfg.sections import Shape
@@ -110,7 +111,11 @@ def load(
 def _at_size(graph: Graph, width: int, height: int) -> Graph:
     if resized := at_size(graph, width, height):
         return resized
-    hint = "its maps would not fit together, or the number of its weights depends on the size"
+    try:
+        with_size(graph.cfg, width, height)
+        hint = "the number of its weights depends on the size"
+    except DarknetError as error:
+        hint = str(error.problems[0])
     step = graph.largest_stride if graph.detects else 32
     if width % step or height % step:
         nearest = (max(round(side / step), 1) * step for side in (width, height))

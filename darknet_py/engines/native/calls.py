@@ -250,7 +250,7 @@ class TransformTiles(NamedTuple, Generic[M, N]):
         (count, points), channels = self.tiles.inputs.shape, self.source.shape[1]
         self.tiles.check(stride)
         _require_table(self.tiles.inputs, len(self.source))
-        require(channels % width == 0, "the channels are whole vectors")
+        require(channels % width == 0 and CHUNK % width == 0, "the channels are whole vectors")
         shape = -(-channels // CHUNK) * points, count * CHUNK
         require(self.transformed.shape == shape, "each point of each tile has its place")
         require(self.halfway.shape == (points, CHUNK), "the scratch holds a tile")
@@ -259,16 +259,16 @@ class TransformTiles(NamedTuple, Generic[M, N]):
 class Step(NamedTuple, Generic[N]):
     """Multiplies some tiles at one point by that point's kernels, which it may make on the way.
 
-    A slot holds a tap for each channel of a chunk and filter of a block. Slots 0 to 8 are the
+    A shelf holds a tap for each channel of a chunk and filter of a block. Shelves 0 to 8 are the
     weights themselves, and the next ones are scratch. `steps` explains how they are mixed.
     """
 
     point: N
     first: N  # tile
     tiles: N  # with none, it only mixes
-    source: N  # the slot that has the kernels, or the first of the three that they are mixed from
+    source: N  # the shelf that has the kernels, or the first of the three that they are mixed from
     distance: N  # between those three, or 0 if nothing is mixed
-    target: N  # the slot that keeps the mix for later steps, or 0 if none needs it
+    target: N  # the shelf that keeps the mix for later steps, or 0 if none needs it
 
 
 class MultiplyTiles(NamedTuple, Generic[M, N]):
@@ -295,8 +295,8 @@ class MultiplyTiles(NamedTuple, Generic[M, N]):
         _require_table(self.steps, 2**31)
         step = Step(*self.steps.T)
         last = step.source + 2 * step.distance
-        require(((step.source < TAPS) == (last < TAPS)).all(), "a step mixes slots of one kind")
-        require(last.max() < 2 * TAPS, "a step reads slots that exist")
+        require(((step.source < TAPS) == (last < TAPS)).all(), "a step mixes shelves of one kind")
+        require(last.max() < 2 * TAPS, "a step reads shelves that exist")
         require(((step.target == 0) | (step.target // TAPS == 1)).all(), "a step writes to scratch")
         require(step.point.max() < points, "a step's point exists")
         require((step.first + step.tiles).max() <= count, "a step's tiles exist")
@@ -306,7 +306,9 @@ class MultiplyTiles(NamedTuple, Generic[M, N]):
         shape = -(-self.channels // CHUNK) * points, count * CHUNK
         require(self.transformed.shape == shape, "each point of each tile has its place")
         blocks = self.output.map.shape[1] // width
-        require(self.weights.shape == (blocks, self.channels * 9 * width), "each tap has weights")
+        require(
+            self.weights.shape == (blocks, self.channels * TAPS * width), "each tap has weights"
+        )
         require(self.mixed.shape == (1, CHUNK * TAPS * width), "the mixed kernels fit")
         require(self.sums.shape == (points, count * width), "the sums fit")
         require(self.halfway.shape == (2 * points, width), "the scratch holds a tile")

@@ -11,7 +11,7 @@ from ...cfg.sections import AnchorHead, Convolutional, Shape
 from ..plan import Filters
 from . import calls, layers
 from .calls import Array, Output
-from .layout import is_pointwise, winograd_pays
+from .layout import winograd_pays
 from .memory import Band, allocate
 from .packing import Blocks, pack
 from .planner import ByPixels, Planner, part_of
@@ -99,7 +99,7 @@ class Convolutions:
         target = self._band(conv) if conv.is_depthwise else layout.map((pool or conv).index)
         output = planner.output(target, section.activation, filters.scale, filters.bias, residual)
         if conv.is_depthwise:
-            return self._depthwise(conv, filters, output)
+            return self._depthwise(conv, down, across, filters, output)
         if conv.index not in self.packed:
             winograd = winograd_pays(conv) and not pool
             self.packed[conv.index] = pack(filters, planner.processor, section.groups, winograd)
@@ -136,18 +136,19 @@ class Convolutions:
     def _band(self, conv: Conv) -> Any:
         """If only the next layer reads this map, and in the same task, it need never be whole."""
         layout = self.layout
-        whole = self.layout.map(conv.index)
-        if layout.readers[conv.index] != [conv.index + 1] or conv.index + 1 not in layout.shapes:
+        whole = layout.map(conv.index)
+        if layout.readers[conv.index] != [conv.index + 1] or conv.index + 1 not in layout.joining:
             return whole
         reader: Any = self.planner.plan.graph.nodes[conv.index + 1]
-        if not is_pointwise(reader) or reader.section.groups > 1 or not self._enough_pixels(conv):
+        if reader.section.groups > 1 or not self._enough_pixels(conv):
             return whole
         self.bands[conv.index] = Band(self.band_space, whole.shape)
         return self.bands[conv.index]
 
-    def _depthwise(self, conv: Conv, filters: Filters, output: Output[Array, int]) -> ByPixels:
+    def _depthwise(
+        self, conv: Conv, down: Window, across: Window, filters: Filters, output: Output[Array, int]
+    ) -> ByPixels:
         source = self.layout.source(conv.sources[0])
-        down, across = _windows(conv)
         if (key := (conv.inputs[0].size, down, across)) not in self.runs:
             self.runs[key] = Runs(self.planner.table(conv.inputs[0], down, across), across)
         weights = allocate(down.taps * across.taps * source.shape[1]).reshape(-1, source.shape[1])

@@ -38,7 +38,7 @@ class Part(NamedTuple):
     column: int  # in the route
 
 
-def is_pointwise(node: Node[Layer]) -> bool:
+def _is_pointwise(node: Node[Layer]) -> bool:
     """Whether each pixel needs only the same pixel."""
     section = node.section
     single = isinstance(section, Convolutional) and (section.size, section.margin) == (1, 0)
@@ -91,7 +91,7 @@ class Layout:
         self.joining = {
             node.index
             for before, node in pairwise(working)
-            if is_pointwise(node) and not winograd_pays(before)
+            if _is_pointwise(node) and not winograd_pays(before)
         }
         self.lives = self._find_lives()
         self.starts = self._share_memory()

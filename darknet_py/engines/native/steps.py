@@ -4,9 +4,9 @@ The kernel at a point is one of `toom_cook`'s mixes of three rows, and then one 
 taps. A mix is  first + p * second + p^2 * third,  or at stride 2  first + p * third,  or it takes
 one of the three as it is. So one step can make its kernels in registers while it multiplies:
 
-    slots 0 to 8     the taps, row by row
-    slots 9 to 11    the taps of the mixed row, each made by the first point that needs it
-    slot 12          the kernel of the present point, for its other groups of tiles
+    shelves 0 to 8     the taps, row by row
+    shelves 9 to 11    the taps of the mixed row, each made by the first point that needs it
+    shelf 12           the kernel of the present point, for its other groups of tiles
 """
 
 import math

@@ -38,27 +38,27 @@ class Tiled:
             self.tilings[key] = Tiling(conv.inputs[0], conv.shape, stride, margin)
         tiling = self.tilings[key]
         source = planner.layout.source(conv.sources[0])
-        steps = _Steps(planner, tiling, source, conv.inputs[0].channels, output)
+        maker = _CallMaker(planner, tiling, source, conv.inputs[0].channels, output)
 
         by_tiles = math.ceil(len(tiling) / TASK_TILES)
         by_filters = min(max(planner.threads // by_tiles, 1), len(packed.weights))
         by_tiles = math.ceil(planner.for_all_threads(by_tiles * by_filters) / by_filters)
         for share in split(len(tiling), by_tiles):
             tiles, users = tiling.part(share)
-            (transformed,) = self.transformed.matrices(steps.transformed_shape(tiles))
-            transform = steps.transform(tiles, transformed)
-            multiplies = int(users[:, 1].sum()) * packed.weights.size // 9
+            (transformed,) = self.transformed.matrices(maker.transformed_shape(tiles))
+            transform = maker.transform(tiles, transformed)
+            multiplies = int(users[:, 1].sum()) * packed.weights.size // TAPS
             for blocks in packed.split(
                 by_filters * math.ceil(multiplies / by_filters / TASK_MULTIPLIES)
             ):
                 yield [
-                    steps.multiply(tiles, users, transformed, blocks)._replace(
+                    maker.multiply(tiles, users, transformed, blocks)._replace(
                         preparation=transform
                     )
                 ]
 
 
-class _Steps(NamedTuple):
+class _CallMaker(NamedTuple):
     """Makes the two calls of one convolution, with their scratch."""
 
     planner: Planner
@@ -92,7 +92,7 @@ class _Steps(NamedTuple):
             factors=steps.factors,
             channels=self.channels,
             weights=blocks.weights,
-            pace=math.ceil(9 * width / len(steps.table)),
+            pace=math.ceil(TAPS * width / len(steps.table)),
             mixed=mixed,
             sums=sums,
             halfway=halfway,

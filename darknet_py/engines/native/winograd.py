@@ -97,14 +97,14 @@ def _multiply(
     def inputs_of(step: calls.Step[Int]) -> Pointer:
         return call.transformed.at(chunk * call.sums.rows + step.point, step.first * CHUNK)
 
-    def slot(number: Int) -> Pointer:
+    def shelf(number: Int) -> Pointer:
         mixed = call.mixed.start + (number - TAPS) * width
         return (weights + number * width).where(number < TAPS, mixed)
 
     step = step_at(number)
     following = step_at((number + 1).at_most(call.steps.rows - 1))
     inputs, next_inputs = inputs_of(step), inputs_of(following)
-    source, target = slot(step.source), slot(step.target)
+    source, target = shelf(step.source), shelf(step.target)
     sums = call.sums.at(step.point, step.first * width)
     earlier = sums.where(chunk >= 1, call.zeros.start)
     p = call.factors.at(0, number).broadcast(width)
