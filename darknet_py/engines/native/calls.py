@@ -87,9 +87,9 @@ class Convolve(NamedTuple, Generic[M, N]):
 
 
 class Header(NamedTuple, Generic[N]):
-    """The first row of a thread's schedule."""
+    """Where a thread stands in one run."""
 
-    step: N  # the row that it has come to
+    step: N  # the row of its schedule that it has come to
     steps: N
     give_way: N  # the system's function that frees the core
     longest_streak: N  # tasks, after which it calls that
@@ -108,6 +108,39 @@ class Choose(NamedTuple, Generic[M, N]):
         require(self.limits.shape == (1, self.gates.shape[1]), "each gate has its limit")
         require(self.gates.shape[1] % width == 0, "the gates are whole vectors")
         require(self.chosen.shape == (1, len(self.gates)), "every row can be chosen")
+
+
+class Gather(NamedTuple, Generic[M, N]):
+    """Appends to `found` the slots of a head whose objectness is not below its limit."""
+
+    objectness: M  # a row for each cell
+    spacing: N  # between its columns for two anchors
+    limits: M  # one row: a column for each anchor
+    slots: M  # a row for each cell: (anchors, fields)
+    grid: M  # a row for each slot
+    found: M  # in each row a slot's fields, and then its grid
+    used: M  # one value: the rows of `found` that are in use
+
+    def check(self: "Gather[Any, Any]", width: int) -> None:
+        """Raise if the kernel would leave these arrays."""
+        cells, anchors = len(self.slots), self.limits.shape[1]
+        fields = self.found.shape[1] - self.grid.shape[1]
+        last = (anchors - 1) * self.spacing
+        require(len(self.objectness) == cells, "each cell has its objectness")
+        require(0 <= last < self.objectness.shape[1], "each anchor has its objectness")
+        require(self.slots.shape[1] == anchors * fields, "a found row holds a slot")
+        require(len(self.grid) == cells * anchors, "each slot has its grid")
+
+
+class Copy(NamedTuple, Generic[M, N]):
+    """Rows of any length."""
+
+    source: M
+    target: M
+
+    def check(self: "Copy[Any, Any]", width: int) -> None:
+        """Raise if the kernel would leave these arrays."""
+        require(self.source.shape == self.target.shape, "the shapes agree")
 
 
 def span(size: int, stride: int) -> int:

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...cfg.graph import INPUT, Node
-from ...cfg.sections import AnchorHead, Convolutional, Shape
+from ...cfg.sections import AnchorHead, Convolutional
 from ..plan import Filters
 from . import calls, layers
 from .calls import Array, Output
+from .heads import Gate
+from .image import Image
 from .layout import winograd_pays
 from .memory import Band, allocate
 from .packing import Blocks, pack
@@ -34,13 +36,6 @@ def _windows(conv: Conv) -> list[Window]:
         Window(side, section.size, stride, section.margin * dilation, dilation)
         for side, stride in zip(conv.shape[1:], section.strides, strict=True)
     ]
-
-
-class Gate(NamedTuple):
-    """The objectness of a head's slots, and the limits that it must pass."""
-
-    objectness: Array  # a row for each cell
-    limits: Array
 
 
 class _Direct(NamedTuple):
@@ -72,7 +67,7 @@ class _Direct(NamedTuple):
 
 
 class Convolutions:
-    """Plans all those of one network. `image` is where the pixels must be put."""
+    """Plans all those of one network."""
 
     def __init__(self, planner: Planner, packed: dict[int, list[Blocks]]) -> None:
         """`packed` keeps the weights, so that programs for other numbers of threads share them."""
@@ -82,8 +77,7 @@ class Convolutions:
         self.bands: dict[int, Band] = {}
         self.runs: dict[object, Runs] = {}
         self.gates: dict[int, Gate] = {}
-        shape = self.layout.shapes[INPUT]
-        self.image = self.layout.map(INPUT)[:, : shape.channels].reshape(*shape[1:], -1)
+        self.image = Image(planner)
 
     def work_of(self, conv: Conv) -> ByPixels | list[Stage]:
         """By pixels if it can be shared out so, and else as whole stages."""
@@ -163,29 +157,13 @@ class Convolutions:
         packed: list[Blocks],
         output: Output[Array, int],
     ) -> _Direct:
-        section, source = conv.section, conv.sources[0]
-        few_channels = source == INPUT and conv.inputs[0].channels <= 4
-        if few_channels and section.groups == section.dilation == 1:
+        source = conv.sources[0]
+        if source == INPUT and self.image.padded:
             whole_rows = [blocks._replace(channels=slice(None)) for blocks in packed]
-            return _Direct(self.planner, *self._padded_image(down, across), whole_rows, output)
+            return _Direct(self.planner, *self.image.by_rows(down, across), whole_rows, output)
         matrix = self.bands.get(source) or self.layout.source(source)
         table = self.planner.table(conv.inputs[0], down, across)
         return _Direct(self.planner, matrix, table, packed, output)
-
-    def _padded_image(self, down: Window, across: Window) -> tuple[Array, Array]:
-        """A source and its table, in which a whole row of the kernel is one tap.
-
-        For that the rows of the source overlap, and `image` moves to a place with real padding.
-        """
-        (channels, height, width), margin = self.layout.shapes[INPUT], down.margin
-        padded = Shape(channels, height + 2 * margin, width + 2 * margin)
-        memory = self.planner.program.new_space().first(channels + padded.total)
-        pixels = memory[channels:].reshape(*padded[1:], channels)
-        self.image = pixels[margin : margin + height, margin : margin + width]
-        shape = 2 + padded.height * padded.width - across.taps, across.taps * channels
-        source = np.ndarray(shape, np.float32, memory, strides=(4 * channels, 4))
-        rows = down._replace(margin=0), across._replace(taps=1, margin=0)
-        return source, self.planner.table(padded, *rows)
 
     def _by_filters(self, direct: _Direct, whole: ByPixels) -> Stage:
         """Where the pixels are too few to share among the threads, the filters are shared too."""

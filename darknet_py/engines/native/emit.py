@@ -24,7 +24,7 @@ def emit_module(processor: Processor) -> ir.Module:
         kernel(code, _read(kind, words), *variant)
         code.builder.ret_void()
     _emit_work(
-        Code(module, "work", processor.lanes, addresses=3), processor.triple.startswith("x86")
+        Code(module, "work", processor.lanes, addresses=4), processor.triple.startswith("x86")
     )
     return module
 
@@ -39,6 +39,8 @@ def _variants(processor: Processor) -> Iterator[tuple[type, Callable[..., None],
     one_vector = (processor.lanes,)
     yield calls.Convolve, kernels.convolve, (processor.lanes, calls.POOLED_IN_HALVES)
     yield calls.Choose, kernels.choose, one_vector
+    yield calls.Gather, kernels.gather, one_vector
+    yield calls.Copy, kernels.copy, one_vector
     yield calls.Total, kernels.sum_pixels, one_vector
     yield calls.Add, kernels.add, one_vector
     yield calls.Multiply, kernels.multiply, one_vector
@@ -69,18 +71,19 @@ def _word(code: Code, words: Any, number: Int | int) -> Int:
 
 
 def _emit_work(code: Code, x86: bool) -> None:
-    """work(progress, schedule, words), which every thread runs on the same `progress`.
+    """work(header, progress, schedule, words), which every thread runs on the same `progress`.
 
         for each task on this thread's schedule, as long as patience lasts:
             wait until the tasks that it needs are done
             if nobody has claimed it: claim it, make its calls, and count it as done
 
     A thread claims nothing that it cannot start, so one that is kept from running holds up little.
-    `program` describes the three arrays.
+    `program` describes the arrays.
     """
-    builder, (progress, schedule, words) = code.builder, code.function.args
+    builder = code.builder
+    own, progress, schedule, words = code.function.args
     patience = code.variable(code.number(PATIENCE))
-    header = calls.Header(*(_word(code, schedule, n) for n in range(4)))
+    header = calls.Header(*(_word(code, own, n) for n in range(4)))
     step = code.variable(header.step)
     prepared = code.variable(code.number(-1))
     streak = code.variable(code.number(0))
@@ -114,7 +117,7 @@ def _emit_work(code: Code, x86: bool) -> None:
                 patience.value -= 1
                 if x86:
                     code.intrinsic("llvm.x86.sse2.pause")
-    builder.store(step.value.ir, schedule)
+    builder.store(step.value.ir, own)
 
     if x86:
         code.intrinsic("llvm.x86.sse.ldmxcsr", control.slot)

@@ -3,21 +3,20 @@
 import math
 import threading
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import cached_property
-from itertools import groupby
 
 import numpy as np
 
-from ...arithmetic import NUMPY, Grid, class_probabilities, decoder_for
-from ...cfg.graph import Node
-from ...cfg.sections import AnchorHead, Convolutional, Softmax, Yolo
+from ...arithmetic import NUMPY, class_probabilities
+from ...cfg.graph import INPUT
+from ...cfg.sections import Convolutional, Softmax
 from ...workers import threads
 from ..base import Array, Engine, rgb_planes
 from ..plan import Plan
 from ..table import Choice
 from . import layers, processor
 from .convolutions import Convolutions
+from .heads import Decoding, plan_heads
 from .packing import Blocks
 from .planner import Planner
 from .program import Session
@@ -47,12 +46,16 @@ class Native(Engine):
         self.team = team = 1 if one_each else min(threads, LARGEST_TEAM)
         self.planner = Planner(plan, target, team)
         self.convolutions = Convolutions(self.planner, {} if packed is None else packed)
+        self.planner.add(INPUT, [self.convolutions.image.stage()])
         for node in self.planner.layout.nodes:
             if isinstance(node.section, Convolutional):
-                self.planner.add(node, self.convolutions.work_of(node.with_section(node.section)))
+                self.planner.add(
+                    node.index, self.convolutions.work_of(node.with_section(node.section))
+                )
             elif not self.planner.layout.is_free(node):
-                self.planner.add(node, layers.work_of(self.planner, node))
+                self.planner.add(node.index, layers.work_of(self.planner, node))
         self.planner.end_stage()
+        self.heads = plan_heads(self.planner, self.convolutions.gates)
         self.idle: list[_Run] = []
         self.turns = nullcontext() if one_each else threading.Lock()
         self.workers = max(threads, 2) if one_each else 2
@@ -85,68 +88,30 @@ class Native(Engine):
 
 
 class _Run:
-    """A session, with its views of the image and of the heads' maps."""
+    """A session, with its views of the results."""
 
     def __init__(self, engine: Native) -> None:
         self.plan = engine.plan
         self.session = Session(engine.planner.program, engine.team)
-        self.image = self.session.own(engine.convolutions.image)
-        graph, layout = self.plan.graph, engine.planner.layout
-        self.heads = [_Head(engine, self.session, head) for head in graph.all(AnchorHead)]
-        self.alike = [list(run) for _, run in groupby(self.heads, lambda head: head.keys)]
-        last = graph.predicted_from[-1]
+        self.heads = [Decoding(alike, self.session) for alike in engine.heads]
+        layout, last = engine.planner.layout, self.plan.graph.predicted_from[-1]
         self.last_map = self.session.own(layout.map(last)[:, : layout.shapes[last].channels])
+        self.image_shape = engine.convolutions.image.pixels.shape
+        for gate in engine.convolutions.gates.values():
+            self.session.own(gate.limits)[:] = math.inf  # the columns of no anchor stay so
 
     def predict(self, image: Array, threshold: float) -> Array:
-        if image.shape != self.image.shape:
-            raise ValueError(f"the network takes images of {self.image.shape}, not {image.shape}")
-        self.image[:] = (
-            image if self.plan.takes_pixels else rgb_planes(image[None])[0].transpose(1, 2, 0)
-        )
-        for head in self.heads:
-            head.set_threshold(threshold)
-        self.session.run()
+        if image.shape != self.image_shape:
+            raise ValueError(f"the network takes images of {self.image_shape}, not {image.shape}")
+        if not self.plan.takes_pixels:
+            image = rgb_planes(image[None])[0].transpose(1, 2, 0)
+        for heads in self.heads:
+            heads.reset(threshold)
+        self.session.run(np.ascontiguousarray(image, np.float32))
         with np.errstate(all="ignore"):  # an untrained model predicts infinite sizes
             if self.heads:
-                return np.concatenate([_candidates(alike) for alike in self.alike])
+                return np.concatenate([heads.candidates() for heads in self.heads])
             values = self.last_map.T.flatten()
             for softmax in self.plan.graph.all(Softmax):
                 values = class_probabilities(softmax.section, values[None], NUMPY)[0]
             return values
-
-
-class _Head:
-    def __init__(self, engine: Native, session: Session, node: Node[AnchorHead]) -> None:
-        section, source = node.section, node.sources[0]
-        self.decoder = decoder_for(section, NUMPY)
-        own_map = session.own(engine.planner.layout.map(source)[:, : section.channels])
-        self.slots = own_map.reshape(len(own_map), -1, section.fields)
-        self.objectness = self.slots[:, :, section.box_fields]
-        self.limits = np.zeros(1, np.float32)
-        if gate := engine.convolutions.gates.get(source):  # only the cells that pass are worked out
-            objectness, limits = map(session.own, gate)
-            limits[:] = math.inf
-            self.objectness, self.limits = (
-                each[:, : len(section.slots)] for each in (objectness, limits)
-            )
-        unit = self.decoder.anchor_unit(engine.plan.spec.input.size, node.shape.size)
-        # For each cell and anchor, the three fields of a `Grid`.
-        self.grid = np.empty((len(own_map), len(section.slots), 3, 2), np.float32)
-        self.grid[:, :, 0] = np.indices(node.shape[1:])[::-1].reshape(2, -1, 1).transpose(1, 2, 0)
-        self.grid[:, :, 1] = np.divide(section.own_anchors, unit, dtype=np.float32)
-        self.grid[:, :, 2] = node.shape.size
-        self.keys = replace(section, mask=()) if isinstance(section, Yolo) else section
-
-    def set_threshold(self, threshold: float) -> None:
-        self.limits[:] = self.decoder.least_objectness(threshold)
-
-    def passing(self) -> tuple[Array, Array]:
-        """The slots whose objectness passes, in the order of the map, and their grids."""
-        places = (~(self.objectness < self.limits)).nonzero()  # NaN passes too
-        return self.slots[places], self.grid[places]
-
-
-def _candidates(alike: list[_Head]) -> Array:
-    """Heads with the same keys are decoded together, since few slots pass and each call costs."""
-    slots, grid = map(np.concatenate, zip(*(head.passing() for head in alike), strict=True))
-    return alike[0].decoder.candidates(slots, Grid(*grid.swapaxes(0, 1)))

@@ -11,7 +11,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from . import calls
 from .calls import CURVES, RUN
-from .language import Code, Int, Matrix, Vector
+from .language import Code, Int, Matrix, Pointer, Vector
 from .processor import tile_pixels
 
 # The coefficients of a polynomial that is within 2e-7 of 2^f, for |f| <= 1/2.
@@ -79,6 +79,32 @@ def choose(code: Code, call: calls.Choose[Matrix, Int], width: int) -> None:
                 passed.value = code.number(1)
         count.value += passed.value
     call.used.start.store_index(count.value)
+
+
+def gather(code: Code, call: calls.Gather[Matrix, Int], width: int) -> None:
+    """In the order of the map. A NaN passes too."""
+    anchors = call.limits.columns
+    fields = call.found.columns - call.grid.columns
+    for cell in code.range(call.slots.rows):
+        for anchor in code.range(anchors):
+            objectness = call.objectness.at(cell, anchor * call.spacing).load(1)
+            with code.when(objectness.any_reaches(call.limits.at(0, anchor).load(1))):
+                row = call.used.start.load_index().at_most(call.found.rows - 1)
+                grid = call.grid.at(cell * anchors + anchor)
+                _copy(call.slots.at(cell, anchor * fields), call.found.at(row), fields, width)
+                _copy(grid, call.found.at(row, fields), call.grid.columns, 1)
+                call.used.start.store_index(row + 1)
+
+
+def copy(code: Code, call: calls.Copy[Matrix, Int], width: int) -> None:
+    """Row by row."""
+    for row in code.range(call.source.rows):
+        _copy(call.source.at(row), call.target.at(row), call.source.columns, width)
+
+
+def _copy(source: Pointer, target: Pointer, count: Int, width: int) -> None:
+    for places in source.code.runs(count, width):
+        (target + places[0]).store((source + places[0]).load(len(places)))
 
 
 def depthwise(

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...cfg.graph import INPUT, Node
-from ...cfg.sections import Layer, Shape
+from ...cfg.sections import Shape
 from ..native_support import CAPS, SLOPES, SMOOTH
 from ..plan import Plan
 from .calls import CURVES, Array, Output, Pool
@@ -51,16 +50,15 @@ class Planner:
         self._tables: dict[object, Array] = {}
         self._chain: list[ByPixels] = []  # the layers of the stage that is being gathered
         self._clearing: list[Call] = []
-        self.program.add_stage([self._clear(INPUT)])
 
-    def add(self, node: Node[Layer], work: ByPixels | list[Stage]) -> None:
+    def add(self, index: int, work: ByPixels | list[Stage]) -> None:
         """A pointwise layer joins the stage before, so a task takes its pixels through both layers
         while they are in its cache, and the threads wait for one another less often.
         """
         fits = self._chain and isinstance(work, ByPixels) and self._chain[0].pixels == work.pixels
-        if not (fits and node.index in self.layout.joining):
+        if not (fits and index in self.layout.joining):
             self.end_stage()
-        self._clearing += self._clear(node.index)
+        self._clearing += self._clear(index)
         if isinstance(work, ByPixels):
             self._chain.append(work)
         for stage in [] if isinstance(work, ByPixels) else work:

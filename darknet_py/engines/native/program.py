@@ -55,6 +55,7 @@ class Program:
         self.stages: list[range] = []
         self.constants: list[Array] = []  # kept, since the words hold their addresses
         self.spaces: dict[Space, list[int]] = {}  # each with the words that hold offsets in it
+        self.image = self.new_space()  # the memory for this one is the caller's
 
     def new_space(self, per_thread: bool = False) -> Space:
         """Memory that each session will get, or each of its threads."""
@@ -85,7 +86,6 @@ class Program:
     def schedule(self, thread: int, threads: int) -> Array:
         """The tasks in the order in which a thread tries them.
 
-        The first row is left for a `Header`.
         In each stage it starts with its own share, which lies where its share of the last stage
         did, and so is in its cache. Then it helps the others, from the far end of their shares.
         """
@@ -94,7 +94,7 @@ class Program:
             first, end = (len(stage) * each // threads for each in (thread, thread + 1))
             order += [*stage[first:end], *reversed(stage[:first]), *reversed(stage[end:])]
         finished = 0, 0, len(self.tasks), FLAG_SPACING * (len(self.tasks) + 1)
-        return np.array([(0, 0, 0, 0), *(self.tasks[task] for task in order), finished], np.int64)
+        return np.array([*(self.tasks[task] for task in order), finished], np.int64)
 
     def _add_call(self, call: Call) -> None:
         call.arguments.check(*call.variant)
@@ -147,14 +147,18 @@ class Session:
     def __init__(self, program: Program, threads: int) -> None:
         self.program = program
         self.task_seconds = math.inf  # the mean, in the fastest run so far
-        self.schedules = [program.schedule(thread, threads) for thread in range(threads)]
-        self.words = [np.array(program.words, np.int64) for _ in range(threads)]
+        self.schedules = np.array([program.schedule(thread, threads) for thread in range(threads)])
+        self.words = np.tile(np.array(program.words, np.int64), (threads, 1))
         self.memory: dict[Space, list[Array]] = {}
         for space, places in program.spaces.items():
-            copies = [allocate(space.size) for _ in range(threads if space.per_thread else 1)]
-            for words, copy in zip(self.words, cycle(copies)):
-                words[places] += address_of(copy)
-            self.memory[space] = copies
+            if space is not program.image:
+                copies = [allocate(space.size) for _ in range(threads if space.per_thread else 1)]
+                for words, copy in zip(self.words, cycle(copies)):
+                    words[places] += address_of(copy)
+                self.memory[space] = copies
+        # A run finds the caches emptied by the last, so that each call of numpy costs much.
+        pairs = zip(self.schedules, self.words, strict=True)
+        self.addresses = [(address_of(schedule), address_of(words)) for schedule, words in pairs]
 
     def own(self, planned: Array) -> Array:
         """This session's memory, for a view of a stand-in."""
@@ -164,27 +168,30 @@ class Session:
             planned.shape, planned.dtype, self.memory[space][0], offset, planned.strides
         )
 
-    def run(self) -> None:
+    def run(self, image: Array) -> None:
         """A helper that starts late finds nothing left to claim, so nobody waits for it."""
-        progress = np.zeros(FLAG_SPACING * (len(self.program.tasks) + 2), np.int64)
+        program, threads = self.program, len(self.words)
+        dense = image.flags.c_contiguous and image.dtype == np.float32
+        require(dense and image.size == program.image.size, "the image fills its space")
+        start = address_of(image)
+        for place in program.spaces[program.image]:
+            self.words[:, place] = start + program.words[place]
+        progress = (ctypes.c_int64 * (FLAG_SPACING * (len(program.tasks) + 2)))()
         progress[-FLAG_SPACING] = 1  # the last step of a schedule only waits: there is no such task
-        for helper in range(1, len(self.words)):
-            pool = lasting_threads("native", len(self.words) - 1)
-            pool.submit(partial(self._work, progress, helper))
+        for helper in range(1, threads):
+            pool = lasting_threads("native", threads - 1)
+            pool.submit(partial(self._work, progress, helper, image))
         started = time.perf_counter()
-        self._work(progress, 0)
-        task_seconds = (
-            (time.perf_counter() - started) * len(self.schedules) / len(self.program.tasks)
-        )
+        self._work(progress, 0, image)
+        task_seconds = (time.perf_counter() - started) * threads / len(program.tasks)
         self.task_seconds = min(self.task_seconds, task_seconds)
 
-    def _work(self, progress: Array, thread: int) -> None:
-        schedule = self.schedules[thread].copy()
-        alone = len(self.schedules) == 1
-        longest_streak = len(schedule) if alone else TURN_SECONDS / self.task_seconds
-        schedule[0] = Header(1, len(schedule), _give_way(), int(longest_streak))
-        addresses = [address_of(each) for each in (progress, schedule, self.words[thread])]
-        self.program.kernels.work(*addresses)
+    def _work(self, progress: Any, thread: int, image: Array) -> None:
+        """It holds on to the image, which the caller drops if it is interrupted."""
+        threads, steps, _ = self.schedules.shape
+        longest_streak = steps if threads == 1 else int(TURN_SECONDS / self.task_seconds)
+        header = (ctypes.c_int64 * 4)(*Header(0, steps, _give_way(), longest_streak))
+        self.program.kernels.work(header, progress, *self.addresses[thread])
         while progress[0] < len(self.program.tasks):
             time.sleep(NAP_SECONDS)  # frees this core for a thread that was kept from running
-            self.program.kernels.work(*addresses)
+            self.program.kernels.work(header, progress, *self.addresses[thread])
