@@ -22,6 +22,8 @@ Array = NDArray[Any]
 CHUNK = 32  # channels that Winograd's kernels work on at a time
 PAIR = 2  # channels in one turn of their innermost loop
 TAPS = 9  # of the 3x3 kernels that they multiply by
+SIDE = toom_cook.points(toom_cook.LARGEST, max(toom_cook.STRIDES))  # the most points along a tile
+READ, MIX, MIX_AND_KEEP = range(3)  # the ways in which a `Step` gets its kernels
 PADDING = 0  # a source that is read through a table has a row of zeros before its pixels
 RUN = 7  # pixels that the depthwise kernel takes together. Little is left over of 13, 20 or 26
 SLIDES = (1, 1), (3, 1), (3, 2), (5, 1), (5, 2)  # the sizes and strides across that it has code for
@@ -256,6 +258,11 @@ class Tiles(NamedTuple, Generic[M, N]):
     across: N
     points_down: N
     points_across: N
+    per_point: N  # places. Values are kept by point, and within a point by tile
+
+    def places(self: "Tiles[Any, Any]") -> int:
+        """Of all the points."""
+        return int(self.inputs.shape[1] * self.per_point)
 
     def check(self: "Tiles[Any, Any]", stride: int) -> None:
         """Raise unless the tables are as large as the tiles need."""
@@ -267,6 +274,7 @@ class Tiles(NamedTuple, Generic[M, N]):
         require(max(largest) <= toom_cook.LARGEST, "there is code for the largest tile")
         require(points == (self.points_down, self.points_across), "the points follow the size")
         require(self.inputs.shape == (count, points[0] * points[1]), "each point has an input")
+        require(count <= self.per_point, "each tile has its place")
         require(self.outputs.shape == (count, self.down * self.across), "each tile has outputs")
 
 
@@ -275,18 +283,18 @@ class TransformTiles(NamedTuple, Generic[M, N]):
 
     source: M
     tiles: Tiles[M, N]
-    transformed: M  # a row for each chunk and point: (tiles, channels of the chunk)
-    halfway: M  # scratch: a row for each point
+    transformed: M  # a row for each chunk: (places, channels of the chunk)
+    halfway: M  # scratch: one row
 
     def check(self: "TransformTiles[Any, Any]", width: int, stride: int) -> None:
         """Raise if the kernel would leave these arrays."""
-        (count, points), channels = self.tiles.inputs.shape, self.source.shape[1]
+        channels = self.source.shape[1]
         self.tiles.check(stride)
         _require_table(self.tiles.inputs, len(self.source))
         require(channels % width == 0 and CHUNK % width == 0, "the channels are whole vectors")
-        shape = -(-channels // CHUNK) * points, count * CHUNK
+        shape = -(-channels // CHUNK), self.tiles.places() * CHUNK
         require(self.transformed.shape == shape, "each point of each tile has its place")
-        require(self.halfway.shape == (points, CHUNK), "the scratch holds a tile")
+        require(self.halfway.shape == (1, SIDE * SIDE * width), "the scratch holds a tile")
 
 
 class Step(NamedTuple, Generic[N]):
@@ -296,12 +304,12 @@ class Step(NamedTuple, Generic[N]):
     weights themselves, and the next ones are scratch. `steps` explains how they are mixed.
     """
 
-    point: N
-    first: N  # tile
+    place: N  # of the first tile
     tiles: N  # with none, it only mixes
+    way: N
     source: N  # the shelf that has the kernels, or the first of the three that they are mixed from
-    distance: N  # between those three, or 0 if nothing is mixed
-    target: N  # the shelf that keeps the mix for later steps, or 0 if none needs it
+    distance: N  # between those three
+    target: N  # the shelf that keeps the mix for later steps
 
 
 class MultiplyTiles(NamedTuple, Generic[M, N]):
@@ -309,20 +317,20 @@ class MultiplyTiles(NamedTuple, Generic[M, N]):
 
     transformed: M
     tiles: Tiles[M, N]
-    steps: M  # a row for each `Step`
+    steps: M  # a row for each `Step`, and one more that is only looked ahead to
     factors: M  # one row: the factor that each step mixes by
     channels: N
     weights: M  # a row for each block of filters: (channels, 9 taps, filters of the block)
     pace: N  # how far the prefetch of the next weights moves with each channel multiplied
     mixed: M  # scratch: one row, laid out like the weights of a chunk
-    sums: M  # scratch: a row for each point: (tiles, filters)
-    halfway: M  # scratch: a row for each point, and then for each output pixel: (filters)
+    sums: M  # scratch: one row: (places, filters)
+    halfway: M  # scratch: one row
     zeros: M  # one row, that the sums start from
     output: Output[M, N]
 
     def check(self: "MultiplyTiles[Any, Any]", width: int, stride: int) -> None:
         """Raise if the kernel would leave these arrays."""
-        tiles, (count, points) = self.tiles, self.tiles.inputs.shape
+        tiles, places = self.tiles, self.tiles.places()
         tiles.check(stride)
         _require_table(tiles.outputs, len(self.output.map))
         _require_table(self.steps, 2**31)
@@ -330,21 +338,21 @@ class MultiplyTiles(NamedTuple, Generic[M, N]):
         last = step.source + 2 * step.distance
         require(((step.source < TAPS) == (last < TAPS)).all(), "a step mixes shelves of one kind")
         require(last.max() < 2 * TAPS, "a step reads shelves that exist")
-        require(((step.target == 0) | (step.target // TAPS == 1)).all(), "a step writes to scratch")
-        require(step.point.max() < points, "a step's point exists")
-        require((step.first + step.tiles).max() <= count, "a step's tiles exist")
+        require(self.steps.flags.c_contiguous and step.way.max() <= MIX_AND_KEEP, "steps are sound")
+        require((step.target // TAPS == 1).all(), "a step writes to scratch")
+        require((step.place + step.tiles).max() <= places, "a step's tiles exist")
         require(self.channels % PAIR == 0, "the channels come in pairs")
         require(self.factors.shape == (1, len(self.steps)), "each step has its factor")
         self.output.check(len(self.output.map), width)
-        shape = -(-self.channels // CHUNK) * points, count * CHUNK
+        shape = -(-self.channels // CHUNK), places * CHUNK
         require(self.transformed.shape == shape, "each point of each tile has its place")
         blocks = self.output.map.shape[1] // width
         require(
             self.weights.shape == (blocks, self.channels * TAPS * width), "each tap has weights"
         )
         require(self.mixed.shape == (1, CHUNK * TAPS * width), "the mixed kernels fit")
-        require(self.sums.shape == (points, count * width), "the sums fit")
-        require(self.halfway.shape == (2 * points, width), "the scratch holds a tile")
+        require(self.sums.shape == (1, places * width), "the sums fit")
+        require(self.halfway.shape == (1, SIDE * SIDE * width), "the scratch holds a tile")
         require(self.zeros.shape[1] >= MOST_ROWS * width, "there are enough zeros")
 
 

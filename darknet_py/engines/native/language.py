@@ -58,6 +58,12 @@ class Int(Value):
     def __mul__(self, other: "Int | int") -> "Int":
         return self._apply("mul", other)
 
+    def __floordiv__(self, other: int) -> "Int":
+        return self._apply("udiv", other)
+
+    def __mod__(self, other: int) -> "Int":
+        return self._apply("urem", other)
+
     def __lt__(self, other: "Int | int") -> Value:
         return self._compare("<", other)
 

@@ -16,13 +16,13 @@ from typing import NamedTuple
 import numpy as np
 
 from . import toom_cook
-from .calls import TAPS, Array
+from .calls import MIX, MIX_AND_KEEP, READ, TAPS, Array
 from .planner import split
 
 MIXED_ROW = TAPS
 MIXED_TAP = TAPS + 3
 
-Users = tuple[tuple[int, int], ...]  # for each point: the first tile that has it, and how many do
+Users = tuple[tuple[int, int], ...]  # for each point: the place of its first tile, and its tiles
 
 
 class Steps(NamedTuple):
@@ -33,9 +33,10 @@ class Steps(NamedTuple):
 
 
 class _Mix(NamedTuple):
+    way: int
     source: int
     distance: int = 0
-    target: int = 0
+    target: int = MIXED_TAP
     factor: float = 0
 
 
@@ -46,27 +47,28 @@ def steps_of(users: Users, down: int, across: int, stride: int, most: int) -> St
     columns = _mixes(across, stride)
     for y, (taken_row, down_factor) in enumerate(_mixes(down, stride)):
         row = MIXED_ROW if taken_row is None else 3 * taken_row
-        unmade = {tap: _Mix(tap, 3, row + tap, down_factor) for tap in range(3) if row == MIXED_ROW}
+        taps = range(3) if row == MIXED_ROW else []
+        unmade = {tap: _Mix(MIX_AND_KEEP, tap, 3, row + tap, down_factor) for tap in taps}
         for point, (taken_tap, factor) in enumerate(columns, y * len(columns)):
             first, count = users[point]
             if not count:
                 continue
             if taken_tap is None:
-                rows += [(point, 0, 0, *each) for each in unmade.values()]
+                rows += [(first, 0, *each) for each in unmade.values()]
                 unmade = {}
-                mix = _Mix(row, 1, MIXED_TAP if count > most else 0, factor)
+                mix = _Mix(MIX_AND_KEEP if count > most else MIX, row, 1, MIXED_TAP, factor)
             else:
-                mix = unmade.pop(taken_tap, _Mix(row + taken_tap))
+                mix = unmade.pop(taken_tap, _Mix(READ, row + taken_tap))
             leading, *others = _groups(first, count, most)
-            kept = _Mix(mix.target or mix.source)
-            rows += [(point, *leading, *mix), *((point, *group, *kept) for group in others)]
-    table = np.array(rows, np.float32)
+            kept = _Mix(READ, mix.source if mix.way == READ else mix.target)
+            rows += [(*leading, *mix), *((*group, *kept) for group in others)]
+    table = np.array([*rows, rows[0]], np.float32)
     return Steps(table[:, :-1].astype(np.int32), table[None, :, -1].copy())
 
 
 @cache
 def _groups(first: int, count: int, most: int) -> list[tuple[int, int]]:
-    """Near equal ones, each as its first tile and its number of tiles."""
+    """Near equal ones, each as its first place and its number of tiles."""
     parts = split(count, math.ceil(count / most))
     return [(first + part.start, part.stop - part.start) for part in parts]
 

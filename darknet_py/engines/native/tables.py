@@ -92,7 +92,7 @@ class Tiling:
         return len(self.sizes)
 
     def part(self, tiles: slice) -> tuple[Tiles[Array, int], Array]:
-        """These tiles, and for each point the first of them that has it and how many do.
+        """These tiles, and for each point the place of the first that has it, and how many do.
 
         In the order narrow, whole, short, both, the tiles that have any one point are neighbours.
         """
@@ -102,7 +102,9 @@ class Tiling:
             sizes = self.sizes[order]
             own_points = self.points - self.stride * (self.size - sizes)
             has = (np.indices(self.points).reshape(2, -1, 1) < own_points.T[:, None]).all(0)
-            users = np.stack([has.argmax(1), has.sum(1)], 1).astype(np.int32)
-            chosen = Tiles(sizes, self.inputs[order], self.outputs[order], *self.size, *self.points)
-            self._parts[key] = chosen, users
+            per_point = len(order) | 1  # an even number would crowd them into few sets of the cache
+            tables = sizes, self.inputs[order], self.outputs[order]
+            chosen = Tiles(*tables, *self.size, *self.points, per_point)
+            firsts = np.arange(len(has)) * per_point + has.argmax(1)
+            self._parts[key] = chosen, np.stack([firsts, has.sum(1)], 1)
         return self._parts[key]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...cfg.graph import Node
 from ...cfg.sections import Convolutional
 from . import calls
-from .calls import CHUNK, TAPS, Array, Output, Tiles
+from .calls import CHUNK, SIDE, TAPS, Array, Output, Tiles
 from .packing import Blocks
 from .planner import Planner, part_of, split
 from .processor import winograd_rows
@@ -15,7 +15,7 @@ from .steps import steps_of
 from .tables import Tiling
 
 # A task transforms every kernel, which many tiles repay. More than this would overflow its cache.
-TASK_TILES = 50
+TASK_TILES = {1: 50, 2: 27}  # by stride
 TASK_MULTIPLIES = 20_000_000  # under a millisecond, so that a late thread holds up little
 
 
@@ -40,7 +40,7 @@ class Tiled:
         source = planner.layout.source(conv.sources[0])
         maker = _CallMaker(planner, tiling, source, conv.inputs[0].channels, output)
 
-        by_tiles = math.ceil(len(tiling) / TASK_TILES)
+        by_tiles = math.ceil(len(tiling) / TASK_TILES[stride])
         by_filters = min(max(planner.threads // by_tiles, 1), len(packed.weights))
         by_tiles = math.ceil(planner.for_all_threads(by_tiles * by_filters) / by_filters)
         for share in split(len(tiling), by_tiles):
@@ -68,20 +68,20 @@ class _CallMaker(NamedTuple):
     output: Output[Array, int]
 
     def transformed_shape(self, tiles: Tiles[Array, int]) -> tuple[int, int]:
-        count, points = tiles.inputs.shape
-        return math.ceil(self.channels / CHUNK) * points, count * CHUNK
+        return math.ceil(self.channels / CHUNK), tiles.places() * CHUNK
 
     def transform(self, tiles: Tiles[Array, int], transformed: Array) -> Call:
-        (halfway,) = self.planner.scratch.matrices((tiles.inputs.shape[1], CHUNK))
+        lanes = self.planner.processor.lanes
+        (halfway,) = self.planner.scratch.matrices((1, SIDE * SIDE * lanes))
         call = calls.TransformTiles(self.source, tiles, transformed, halfway)
-        return Call(call, (self.planner.processor.lanes, self.tiling.stride))
+        return Call(call, (lanes, self.tiling.stride))
 
     def multiply(
         self, tiles: Tiles[Array, int], users: Array, transformed: Array, blocks: Blocks
     ) -> Call:
-        (count, points), width, stride = tiles.inputs.shape, blocks.width, self.tiling.stride
+        width, stride = blocks.width, self.tiling.stride
         mixed, sums, halfway = self.planner.scratch.matrices(
-            (1, CHUNK * TAPS * width), (points, count * width), (2 * points, width)
+            (1, CHUNK * TAPS * width), (1, tiles.places() * width), (1, SIDE * SIDE * width)
         )
         most = winograd_rows(self.planner.processor.lanes)
         steps = steps_of(tuple(map(tuple, users.tolist())), tiles.down, tiles.across, stride, most)

@@ -16,15 +16,12 @@ from itertools import combinations
 import numpy as np
 
 from . import calls, toom_cook
-from .calls import CHUNK, PAIR, TAPS
+from .calls import CHUNK, MIX, MIX_AND_KEEP, PAIR, READ, SIDE, TAPS
 from .kernels import storing
 from .language import Code, Int, Matrix, Pointer, Variable, Vector
 from .memory import LINE
 from .processor import winograd_rows
 from .toom_cook import Transforms
-
-# What a step does about its kernels.
-READ, MIX, MIX_AND_KEEP = range(3)
 
 Multiplying = calls.MultiplyTiles[Matrix, Int]
 
@@ -32,29 +29,43 @@ Multiplying = calls.MultiplyTiles[Matrix, Int]
 def transform_tiles(
     code: Code, call: calls.TransformTiles[Matrix, Int], width: int, stride: int
 ) -> None:
-    """For each tile and chunk of channels: transform its rows into `halfway`, then the columns."""
-    tiles, row_length = call.tiles, call.tiles.points_across
+    """For each tile and vector of channels: transform its rows into `halfway`, then the columns."""
+    tiles, halfway = call.tiles, _square(call.halfway, width)
+    next_tile = call.source.pitch * tiles.across * stride
     for tile in code.range(tiles.sizes.rows):
         down, across = (tiles.sizes.at(tile, axis).load_index() for axis in (0, 1))
-        for chunk in code.range(call.source.columns.divided_up(CHUNK)):
-            first = chunk * CHUNK
-            depth = (call.source.columns - first).at_most(CHUNK)
-
+        for channel in code.range(call.source.columns, width):
             for matrices in _by_size(code, across, stride):
-                count = len(matrices.into)
                 for y in code.range(toom_cook.points(down, stride)):
-                    entries = [tiles.inputs.at(tile, y * row_length + x) for x in range(count)]
-                    inputs = [call.source.at(each.load_index(), first) for each in entries]
-                    targets = [call.halfway.at(y * row_length + x) for x in range(count)]
-                    _transform(code, matrices.into, inputs, targets, depth, width)
+                    entries = tiles.inputs.at(tile, y * tiles.points_across)
+                    pixels = [(entries + x).load_index() for x in range(len(matrices.into))]
+                    inputs = [call.source.at(pixel, channel) for pixel in pixels]
+                    values = [each.load(width) for each in inputs]
+                    for each in inputs:
+                        (each + next_tile).prefetch(level=1)
+                    for x, value in enumerate(_times(matrices.into, values)):
+                        halfway.at(y, x * width).store(value)
 
+            first = call.transformed.at(channel // CHUNK, tile * CHUNK + channel % CHUNK)
+            points = _points(tiles, first, CHUNK)
             for matrices in _by_size(code, down, stride):
                 for x in code.range(toom_cook.points(across, stride)):
-                    points = [row_length * y + x for y in range(len(matrices.into))]
-                    inputs = [call.halfway.at(point) for point in points]
-                    rows = [chunk * tiles.inputs.columns + point for point in points]
-                    targets = [call.transformed.at(row, tile * CHUNK) for row in rows]
-                    _transform(code, matrices.into, inputs, targets, depth, width)
+                    values = [
+                        halfway.at(y, x * width).load(width) for y in range(len(matrices.into))
+                    ]
+                    for y, value in enumerate(_times(matrices.into, values)):
+                        points.at(y, x * tiles.per_point * CHUNK).store(value)
+
+
+def _square(scratch: Matrix, width: int) -> Matrix:
+    """Room for a vector at each point of the largest tile. A constant pitch saves arithmetic."""
+    return scratch._replace(pitch=scratch.start.code.number(SIDE * width))
+
+
+def _points(tiles: calls.Tiles[Matrix, Int], first: Pointer, width: int) -> Matrix:
+    """One tile's values, with a row for each row of its points."""
+    pitch = tiles.points_across * tiles.per_point * width
+    return Matrix(first, tiles.points_down, pitch, pitch)
 
 
 def multiply_tiles(code: Code, call: Multiplying, width: int, stride: int) -> None:
@@ -72,7 +83,7 @@ def multiply_tiles(code: Code, call: Multiplying, width: int, stride: int) -> No
             depth = (call.channels - chunk * CHUNK).at_most(CHUNK)
             weights = call.weights.at(block, chunk * CHUNK * TAPS * width)
             upcoming = code.variable(weights + depth * TAPS * width)
-            for number in code.range(call.steps.rows):
+            for number in code.range(call.steps.rows - 1):
                 _multiply(code, call, number, chunk, weights, depth, upcoming, width, stride)
         for tile in code.range(call.tiles.sizes.rows):
             _transform_back(code, call, tile, block * width, width, stride)
@@ -90,22 +101,15 @@ def _multiply(
     stride: int,
 ) -> None:
     """One step, for one chunk. The next step's inputs and the next chunk's weights are fetched."""
-
-    def step_at(row: Int) -> calls.Step[Int]:
-        return calls.Step(*(call.steps.at(row, n).load_index() for n in range(6)))
-
-    def inputs_of(step: calls.Step[Int]) -> Pointer:
-        return call.transformed.at(chunk * call.sums.rows + step.point, step.first * CHUNK)
-
-    def shelf(number: Int) -> Pointer:
-        mixed = call.mixed.start + (number - TAPS) * width
-        return (weights + number * width).where(number < TAPS, mixed)
-
-    step = step_at(number)
-    following = step_at((number + 1).at_most(call.steps.rows - 1))
-    inputs, next_inputs = inputs_of(step), inputs_of(following)
-    source, target = shelf(step.source), shelf(step.target)
-    sums = call.sums.at(step.point, step.first * width)
+    fields = len(calls.Step._fields)
+    entry = call.steps.start + number * fields
+    step = calls.Step(*((entry + field).load_index() for field in range(fields)))
+    inputs = call.transformed.at(chunk, step.place * CHUNK)
+    next_inputs = call.transformed.at(chunk, (entry + fields).load_index() * CHUNK)
+    scratch = call.mixed.start + -TAPS * width
+    source = weights.where(step.source < TAPS, scratch) + step.source * width
+    target = scratch + step.target * width
+    sums = call.sums.start + step.place * width
     earlier = sums.where(chunk >= 1, call.zeros.start)
     p = call.factors.at(0, number).broadcast(width)
     most = winograd_rows(code.lanes)
@@ -122,76 +126,59 @@ def _multiply(
             (target + place).store(kernel)
         return kernel
 
-    ways = READ, MIX, MIX_AND_KEEP
-    for way in code.cases(step.distance.at_most(1) + step.target.at_most(1), ways):
-        for rows in code.cases(step.tiles, range(0 if way == MIX_AND_KEEP else 1, most + 1)):
-            totals = [code.variable((earlier + row * width).load(width)) for row in range(rows)]
-            for first in code.range(depth, PAIR):
-                for channel in (first + offset for offset in range(PAIR)):
-                    kernel = kernel_of(channel, way)
-                    for row, total in enumerate(totals):
-                        total.value += (inputs + row * CHUNK + channel).broadcast(width) * kernel
-                (next_inputs + first * (LINE // PAIR)).prefetch(level=1)
-                upcoming.value.prefetch(level=2)
-                upcoming.value += call.pace * PAIR
-            for row, total in enumerate(totals):
-                (sums + row * width).store(total.value)
+    for case in code.cases(step.tiles * 3 + step.way, range(MIX_AND_KEEP, 3 * (most + 1))):
+        rows, way = divmod(case, 3)
+        totals = [code.variable((earlier + row * width).load(width)) for row in range(rows)]
+        for first in code.range(depth, PAIR):
+            for channel in (first + offset for offset in range(PAIR)):
+                kernel = kernel_of(channel, way)
+                for row, total in enumerate(totals):
+                    total.value += (inputs + row * CHUNK + channel).broadcast(width) * kernel
+            (next_inputs + first * (LINE // PAIR)).prefetch(level=1)
+            upcoming.value.prefetch(level=2)
+            upcoming.value += call.pace * PAIR
+        for row, total in enumerate(totals):
+            (sums + row * width).store(total.value)
 
 
 def _transform_back(
     code: Code, call: Multiplying, tile: Int, first_filter: Int, width: int, stride: int
 ) -> None:
-    """A tile's columns go into the first half of `halfway`, and their rows into the second."""
-    tiles, row_length = call.tiles, call.tiles.points_across
+    """A tile's columns go into `halfway`, and then each of its rows is transformed in place."""
+    tiles, halfway, lanes = call.tiles, _square(call.halfway, width), code.lanes
     down, across = (tiles.sizes.at(tile, axis).load_index() for axis in (0, 1))
-    second_half = call.sums.rows
+    points = _points(tiles, call.sums.start + tile * width, width)
+    output = call.output
     for place in code.range(tiles.outputs.columns):  # they arrive during the transforms
         pixel = tiles.outputs.at(tile, place).load_index()
         for offset in range(0, width, LINE):
-            call.output.map.at(pixel, first_filter + offset).prefetch(level=1)
-            call.output.residual.at(pixel, first_filter + offset).prefetch(level=1)
+            output.map.at(pixel, first_filter + offset).prefetch(level=1)
+            output.residual.at(pixel, first_filter + offset).prefetch(level=1)
 
     for matrices in _by_size(code, down, stride):
-        size, count = matrices.back.shape
         for x in code.range(toom_cook.points(across, stride)):
-            sums = [call.sums.at(row_length * y + x, tile * width) for y in range(count)]
-            targets = [call.halfway.at(row_length * y + x) for y in range(size)]
-            _transform(code, matrices.back, sums, targets, code.number(width), code.lanes)
+            column = x * tiles.per_point * width
+            values = [points.at(y, column).load(width) for y in range(len(matrices.into))]
+            for y, value in enumerate(_times(matrices.back, values)):
+                halfway.at(y, x * width).store(value)
 
     for matrices in _by_size(code, across, stride):
-        size, count = matrices.back.shape
         for y in code.range(down):
-            sums = [call.halfway.at(y * row_length + x) for x in range(count)]
-            targets = [call.halfway.at(second_half + y * tiles.across + x) for x in range(size)]
-            _transform(code, matrices.back, sums, targets, code.number(width), code.lanes)
+            values = [halfway.at(y, x * width).load(width) for x in range(len(matrices.into))]
+            for x, value in enumerate(_times(matrices.back, values)):
+                halfway.at(y, x * width).store(value)
 
-    for store in storing(code, call.output, first_filter, width):
+    for store in storing(code, output, first_filter, width):
         for y in code.range(down):
-            for column in code.range(across):
-                place = y * tiles.across + column
-                pixel = tiles.outputs.at(tile, place).load_index()
-                store(pixel, call.halfway.at(second_half + place).load(width))
+            for x in code.range(across):
+                pixel = tiles.outputs.at(tile, y * tiles.across + x).load_index()
+                store(pixel, halfway.at(y, x * width).load(width))
 
 
 def _by_size(code: Code, size: Int, stride: int) -> Iterator[Transforms]:
     """Branch on a tile's size, so that each matrix is written into the code as constants."""
     for known in code.cases(size, range(1, toom_cook.LARGEST + 1)):
         yield toom_cook.transforms(known, stride)
-
-
-def _transform(
-    code: Code,
-    matrix: toom_cook.Matrix,
-    inputs: list[Pointer],
-    targets: list[Pointer],
-    channels: Int,
-    width: int,
-) -> None:
-    """targets = matrix @ inputs, for each channel."""
-    for channel in code.range(channels, width):
-        values = [(each + channel).load(width) for each in inputs]
-        for target, value in zip(targets, _times(matrix, values), strict=True):
-            (target + channel).store(value)
 
 
 def _times(matrix: toom_cook.Matrix, values: Sequence[Vector]) -> list[Vector]:
