@@ -1,6 +1,7 @@
 """The native engine: against the recordings, against torch on random graphs, and inside its memory."""
 
 import gc
+import math
 import os
 import pickle
 import threading
@@ -36,12 +37,14 @@ from darknet_py.cfg.resolve import resolve
 from darknet_py.engines import native_support
 from darknet_py.engines.native import (
     calls,
+    chains,
     compiler,
     layout,
     memory,
     processor,
     program,
     toom_cook,
+    transient,
 )
 from darknet_py.engines.native.engine import Native
 from darknet_py.engines.native.processor import Processor
@@ -137,6 +140,9 @@ def networks(draw):
                 f"[conv] filters={shape.channels} groups={shape.channels} size=3 pad=1 [conv] filters=20"
             ),
             lambda: f"{conv(shape)} [maxpool] size=2 stride=2",
+            lambda: (
+                f"[conv] filters=48 {activation()} [conv] filters=48 groups=48 size={pick(3, 5)} stride={pick(1, 2)} pad={pick(0, 1)} [conv] filters=8"
+            ),
             lambda: "[dropout]",
         )()
 
@@ -194,15 +200,31 @@ class Guards:
         assert (np.concatenate(guards).view(np.uint32) == GUARD.view(np.uint32)).all()
 
 
+def with_small_rings(patch, floats):
+    """Any map that can be a ring is one, of about so many floats."""
+    patch.setattr(chains, "RING_FROM", 0)
+    patch.setattr(chains, "LEAST_ROWS", 0)
+    patch.setattr(transient, "RING_FLOATS", floats)
+
+
 @pytest.mark.parametrize("target", TARGETS)
 @settings(max_examples=int(os.environ.get("DARKNET_PY_TEST_GRAPHS", 100)))
-@given(graph=networks(), threads=st.sampled_from([1, 2, 5]), apart=st.booleans())
-def test_random_networks_give_torchs_result_and_stay_in_their_memory(target, graph, threads, apart):
+@given(
+    graph=networks(),
+    threads=st.sampled_from([1, 2, 5]),
+    apart=st.booleans(),
+    ring=st.sampled_from([None, 0, 5000]),
+)
+def test_random_networks_give_torchs_result_and_stay_in_their_memory(
+    target, graph, threads, apart, ring
+):
     assume(not native_support.obstacle(graph))
     net = with_random_weights(graph)
     pixels = pixels_for(net, 2)
     with pytest.MonkeyPatch.context() as patch:
         guards = Guards(patch, apart)
+        if ring is not None:
+            with_small_rings(patch, ring)
         actual = Native(Plan.of(load(net)).for_pixels(), target, threads)(pixels)
     expected = plain_output(net, pixels)
     largest = max(np.abs(expected).max(), 1)
@@ -258,6 +280,32 @@ def test_depthwise_runs_end_anywhere_in_a_row(target, size, stride):
     for width in (1, 6, 7, 8, 15, 41):
         words = f"[net] width={width} height=23 channels=99 [conv] filters=99 groups=99 size={size} stride={stride} pad=1 batch_normalize=1 activation=leaky"
         assert_gives_torchs_result(words, target, f"Depthwise_{target.lanes}_{slide}")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    "reader",
+    [
+        "[conv] filters=40 groups=40 size=3 pad=1 [conv] filters=7",
+        "[conv] filters=40 groups=40 size=5 stride=2 pad=1",
+        "[conv] filters=40 groups=40 size=3 dilation=2 pad=1",
+        "[conv] filters=40 groups=40 size=1 stride=3 padding=4",
+        "[maxpool] size=2 stride=2 [conv] filters=7",
+        "[maxpool] size=5 stride=1",
+        "[conv] filters=64 size=3 stride=2 pad=1",
+    ],
+)
+def test_a_ring_changes_no_bit(target, reader, monkeypatch):
+    words = f"[net] width=37 height=71 channels=8 [conv] filters=40 activation=swish {reader}"
+    net = with_random_weights(resolve(dk.Cfg("\n".join(words.split()))))
+    plan, pixels = Plan.of(load(net)).for_pixels(), pixels_for(net, 2)
+    monkeypatch.setattr(chains, "RING_FROM", math.inf)
+    whole = Native(plan, target, 1)(pixels)
+    for floats, threads in (0, 1), (0, 3), (20_000, 2), (50_000, 1):
+        with_small_rings(monkeypatch, floats)
+        engine = Native(plan, target, threads)
+        assert list(engine.planner.layout.rings) == [0]
+        assert np.array_equal(engine(pixels), whole)
 
 
 @pytest.mark.parametrize("activation", ["logistic", "swish", "mish"])

@@ -13,7 +13,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from numpy.typing import NDArray
 
 from . import toom_cook
-from .processor import MOST_ROWS
+from .processor import LONGEST_TURN, MOST_ROWS, TILE_ROWS
 
 M = TypeVar("M")  # a matrix
 N = TypeVar("N")  # a whole number
@@ -86,6 +86,27 @@ class Convolve(NamedTuple, Generic[M, N]):
         self.output.check(pixels, width)
         blocks = self.output.map.shape[1] // width
         require(self.weights.shape == (blocks, taps * depth * width), "each tap has its weights")
+
+
+class Pointwise(NamedTuple, Generic[M, N]):
+    """Some pixels of a 1x1 convolution. It needs no table, which counts if the channels are few."""
+
+    source: M
+    weights: M  # a row for each block of filters: (source columns, filters of the block)
+    output: Output[M, N]
+
+    @staticmethod
+    def takes(source: Array) -> bool:
+        """Else `Convolve` must do it."""
+        return len(source) >= TILE_ROWS and source.shape[1] % LONGEST_TURN == 0
+
+    def check(self: "Pointwise[Any, Any]", width: int) -> None:
+        """Raise if the kernel would leave these arrays."""
+        pixels, depth = self.source.shape
+        self.output.check(pixels, width)
+        blocks = self.output.map.shape[1] // width
+        require(Pointwise.takes(self.source), "there is a whole tile, and the turns are whole")
+        require(self.weights.shape == (blocks, depth * width), "each channel has its weights")
 
 
 class Header(NamedTuple, Generic[N]):

@@ -11,7 +11,10 @@ from ...errors import log
 from .. import cache
 from .processor import Processor
 
-SOURCES = "calls", "compiler", "emit", "kernels", "language", "processor", "toom_cook", "winograd"
+SOURCES = (
+    "calls", "compiler", "direct", "emit", "finishing", "kernels", "language", "memory",
+    "processor", "toom_cook", "winograd",
+)  # fmt: skip
 
 
 class Kernels:

@@ -11,16 +11,16 @@ from ...cfg.sections import AnchorHead, Convolutional
 from ..plan import Filters
 from . import calls, layers
 from .calls import Array, Output
+from .chains import has_enough_pixels, is_pointwise, winograd_pays
 from .heads import Gate
 from .image import Image
-from .layout import winograd_pays
-from .memory import Band, allocate
+from .memory import allocate
 from .packing import Blocks, pack
 from .planner import ByPixels, Planner, part_of
 from .pooling import Pooling
 from .processor import TILE_ROWS
 from .program import Call, Stage
-from .tables import Runs, Window
+from .tables import Runs, Window, windows_of
 from .tiled import Tiled
 
 Conv = Node[Convolutional]
@@ -28,42 +28,33 @@ Conv = Node[Convolutional]
 SOURCE_FLOATS = 64_000  # a task reads its inputs again for each block, so they must fit a cache
 
 
-def _windows(conv: Conv) -> list[Window]:
-    """Down and across."""
-    section = conv.section
-    dilation = section.dilation if section.size > 1 else 1
-    return [
-        Window(side, section.size, stride, section.margin * dilation, dilation)
-        for side, stride in zip(conv.shape[1:], section.strides, strict=True)
-    ]
-
-
 class _Direct(NamedTuple):
     """A convolution by the plain sum, of some blocks of filters."""
 
     planner: Planner
-    source: Array | Band
-    table: Array
+    source: Any  # under a row of zeros; or for a pointwise one, its map or band
+    table: Any  # None for a pointwise one
     packed: list[Blocks]
     output: Output[Array, int]
     pooled: int = 1  # rows of the table for each output pixel
 
     def calls(self, pixels: slice, chosen: tuple[Array, Array] | None = None) -> Iterator[Call]:
         """`chosen` is the list and the count that a `Choose` fills. Without it, all are chosen."""
-        numbers = self.planner.numbers[None]
         size = pixels.stop - pixels.start
-        every = numbers[:, :size]
-        source = self.source
-        table = self.table[pixels.start * self.pooled : pixels.stop * self.pooled]
-        if isinstance(source, Band):
-            source, table = source[pixels, :], every.T
-        rows, count = chosen or (every, numbers[:, size : size + 1])
+        every = self.planner.numbers[None, :size]
+        if self.table is None:
+            source, table = self.source[pixels, :], every.T
+        else:
+            source = self.source
+            table = self.table[pixels.start * self.pooled : pixels.stop * self.pooled]
+        rows, count = chosen or (every, self.planner.numbers[None, size : size + 1])
         for blocks in self.packed:
-            output = part_of(self.output, pixels, blocks.filters)
-            call = calls.Convolve(
-                source[:, blocks.channels], table, rows, count, blocks.weights, output
-            )
-            yield Call(call, (blocks.width, self.pooled))
+            own, output = source[:, blocks.channels], part_of(self.output, pixels, blocks.filters)
+            if self.table is None and not chosen and calls.Pointwise.takes(own):
+                yield Call(calls.Pointwise(own, blocks.weights, output), (blocks.width,))
+            else:
+                call = calls.Convolve(own, table, rows, count, blocks.weights, output)
+                yield Call(call, (blocks.width, self.pooled))
 
 
 class Convolutions:
@@ -73,8 +64,6 @@ class Convolutions:
         """`packed` keeps the weights, so that programs for other numbers of threads share them."""
         self.planner, self.layout, self.packed = planner, planner.layout, packed
         self.tiled = Tiled(planner)
-        self.band_space = planner.program.new_space(per_thread=True)
-        self.bands: dict[int, Band] = {}
         self.runs: dict[object, Runs] = {}
         self.gates: dict[int, Gate] = {}
         self.image = Image(planner)
@@ -85,12 +74,12 @@ class Convolutions:
         filters = planner.plan.filters[conv.index]
         shortcut = layout.fused.get(conv.index)
         residual = layout.map(shortcut.sources[1]) if shortcut else None
-        down, across = _windows(conv)
+        down, across = windows_of(conv)
         pooling = None
         if pool := layout.pooled.get(conv.index):
             pooling = Pooling.of(filters, across, planner.processor.lanes)
             filters, across = pooling.filters, pooling.across
-        target = self._band(conv) if conv.is_depthwise else layout.map((pool or conv).index)
+        target = layout.target((pool or conv).index)
         output = planner.output(target, section.activation, filters.scale, filters.bias, residual)
         if conv.is_depthwise:
             return self._depthwise(conv, down, across, filters, output)
@@ -100,6 +89,8 @@ class Convolutions:
 
         tiled = [blocks for blocks in self.packed[conv.index] if blocks.tiled]
         others = [blocks for blocks in self.packed[conv.index] if not blocks.tiled]
+        if tiled and conv.sources[0] in layout.rings:
+            return self.tiled.by_tiles(conv, tiled[0], output)
         stages = [self.tiled.stage(conv, blocks, output) for blocks in tiled]
         if not others:
             return stages
@@ -116,35 +107,24 @@ class Convolutions:
         work = direct.pooled * weights // self.planner.processor.lanes
         read = direct.pooled * conv.inputs[0].channels * math.prod(conv.section.strides)
         most = max(SOURCE_FLOATS // read, 4 * TILE_ROWS)
-        whole = ByPixels(len(direct.output.map), work, direct.calls, most)
-        if tiled or not self._enough_pixels(conv):
-            calls.require(conv.sources[0] not in self.bands, "a band is read in its own stage")
+        whole = ByPixels(direct.output.map.shape[0], work, direct.calls, most)
+        if tiled or not has_enough_pixels(conv, self.planner.threads):
+            calls.require(
+                conv.sources[0] not in self.layout.bands, "a band is read in its own stage"
+            )
             return [*tiled, self._by_filters(direct, whole)]
         head = self._head_of(conv)
         return self._gated(conv, head, direct, whole) if head else whole
-
-    def _enough_pixels(self, conv: Conv) -> bool:
-        """Whether sharing out the pixels keeps every thread busy."""
-        return math.prod(conv.shape.size) >= 2 * TILE_ROWS * self.planner.threads
-
-    def _band(self, conv: Conv) -> Any:
-        """If only the next layer reads this map, and in the same task, it need never be whole."""
-        layout = self.layout
-        whole = layout.map(conv.index)
-        if layout.readers[conv.index] != [conv.index + 1] or conv.index + 1 not in layout.joining:
-            return whole
-        reader: Any = self.planner.plan.graph.nodes[conv.index + 1]
-        if reader.section.groups > 1 or not self._enough_pixels(conv):
-            return whole
-        self.bands[conv.index] = Band(self.band_space, whole.shape)
-        return self.bands[conv.index]
 
     def _depthwise(
         self, conv: Conv, down: Window, across: Window, filters: Filters, output: Output[Array, int]
     ) -> ByPixels:
         source = self.layout.source(conv.sources[0])
-        if (key := (conv.inputs[0].size, down, across)) not in self.runs:
-            self.runs[key] = Runs(self.planner.table(conv.inputs[0], down, across), across)
+        held = self.layout.held(conv.sources[0])
+        if (key := (conv.inputs[0].size, down, across, held)) not in self.runs:
+            self.runs[key] = Runs(
+                self.planner.table(conv.inputs[0], down, across, held=held), across
+            )
         weights = allocate(down.taps * across.taps * source.shape[1]).reshape(-1, source.shape[1])
         weights[:, : conv.shape.channels] = filters.kernel.reshape(conv.shape.channels, -1).T
         return layers.depthwise(self.planner, source, self.runs[key], weights, output)
@@ -161,9 +141,10 @@ class Convolutions:
         if source == INPUT and self.image.padded:
             whole_rows = [blocks._replace(channels=slice(None)) for blocks in packed]
             return _Direct(self.planner, *self.image.by_rows(down, across), whole_rows, output)
-        matrix = self.bands.get(source) or self.layout.source(source)
+        if is_pointwise(conv):
+            return _Direct(self.planner, self.layout.target(source), None, packed, output)
         table = self.planner.table(conv.inputs[0], down, across)
-        return _Direct(self.planner, matrix, table, packed, output)
+        return _Direct(self.planner, self.layout.source(source), table, packed, output)
 
     def _by_filters(self, direct: _Direct, whole: ByPixels) -> Stage:
         """Where the pixels are too few to share among the threads, the filters are shared too."""

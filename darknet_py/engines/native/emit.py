@@ -6,7 +6,7 @@ from typing import Any, get_origin
 
 from llvmlite import ir
 
-from . import calls, kernels, toom_cook, winograd
+from . import calls, direct, kernels, toom_cook, winograd
 from .language import ADDRESS, INT64, Code, Int, Matrix, Pointer, Variable
 from .processor import Processor
 
@@ -31,13 +31,14 @@ def emit_module(processor: Processor) -> ir.Module:
 
 def _variants(processor: Processor) -> Iterator[tuple[type, Callable[..., None], tuple[int, ...]]]:
     for width in processor.widths:
-        yield calls.Convolve, kernels.convolve, (width, 1)
-        yield calls.Convolve, kernels.convolve, (width, calls.POOLED)
+        yield calls.Convolve, direct.convolve, (width, 1)
+        yield calls.Convolve, direct.convolve, (width, calls.POOLED)
+        yield calls.Pointwise, direct.pointwise, (width,)
         yield calls.Pool, kernels.pool, (width,)
     for width, slide in product(processor.depthwise_widths, calls.SLIDES):
         yield calls.Depthwise, kernels.depthwise, (width, *slide)
     one_vector = (processor.lanes,)
-    yield calls.Convolve, kernels.convolve, (processor.lanes, calls.POOLED_IN_HALVES)
+    yield calls.Convolve, direct.convolve, (processor.lanes, calls.POOLED_IN_HALVES)
     yield calls.Choose, kernels.choose, one_vector
     yield calls.Gather, kernels.gather, one_vector
     yield calls.Copy, kernels.copy, one_vector

@@ -1,70 +1,14 @@
-"""The kernels, but for Winograd's. `calls` describes their arguments.
+"""The kernels, but for those in `direct` and `winograd`. `calls` describes their arguments.
 
 `width` is the number of channels that a kernel works on at a time.
 """
 
 import math
-from collections.abc import Callable, Iterator
-from functools import partial, reduce
-
-from numpy.polynomial import Chebyshev, Polynomial
 
 from . import calls
-from .calls import CURVES, RUN
-from .language import Code, Int, Matrix, Pointer, Vector
-from .processor import tile_pixels
-
-# The coefficients of a polynomial that is within 2e-7 of 2^f, for |f| <= 1/2.
-POWERS_OF_TWO = Chebyshev.interpolate(lambda f: 2**f, 5, [-0.5, 0.5]).convert(kind=Polynomial).coef
-
-Store = Callable[[Int, Vector], None]  # takes a pixel and its sums
-
-
-def convolve(code: Code, call: calls.Convolve[Matrix, Int], width: int, pooled: int) -> None:
-    """A convolution of any size and stride, as a matrix product that reads through a table.
-
-        for each block of filters:                  its weights stay in the cache for all pixels
-            for each 6 pixels:
-                sums = 0                            6 x width, in registers
-                for each tap and channel:
-                    sums += inputs (6 x 1) * weights (1 x width)
-                store the sums, or the largest of each `pooled` of them
-
-    Meanwhile the next block and the next pixels are fetched, a little with each step.
-    """
-    together = tile_pixels(code.lanes, width, pooled)
-    wide = width > code.lanes  # else loads limit the speed, and prefetches count as loads
-    count = call.used.start.load_index().at_most(call.chosen.columns)
-    pace = code.number(width).divided_up(count.divided_up(together) + 1) + 1
-
-    for block in code.range(call.weights.rows):
-        upcoming = code.variable(call.weights.at(block + 1))
-        for first in code.range(count, together):
-            pixels = [call.chosen.at(0, n).load_index() for n in _tile(first, count, together)]
-            rows = [pixel * pooled + part for pixel in pixels for part in range(pooled)]
-            sums = [code.variable(code.constant(0, width)) for _ in rows]
-            for tap in code.range(call.table.columns):
-                inputs = [call.source.at(call.table.at(row, tap).load_index()) for row in rows]
-                weights = call.weights.at(block, tap * call.source.columns * width)
-                next_pixels = inputs[-1] + call.source.pitch
-                for channels in code.runs(call.source.columns, 1 if wide else 4):
-                    for channel in channels:
-                        weight = (weights + channel * width).load(width)
-                        for total, start in zip(sums, inputs, strict=True):
-                            total.value += (start + channel).broadcast(width) * weight
-                    if wide and pooled == 1:
-                        (next_pixels + channels[0] * together).prefetch(level=1)
-                    upcoming.value.prefetch(level=2)
-                    upcoming.value += pace * len(channels)
-            values = [total.value for total in sums]
-            largest = [
-                reduce(Vector.at_least, values[n : n + pooled]) for n in range(0, len(rows), pooled)
-            ]
-            if pooled == calls.POOLED_IN_HALVES:
-                largest = [value.at_least(value.halves_swapped()) for value in largest]
-            for store in storing(code, call.output, block * width, width):
-                for pixel, value in zip(pixels, largest, strict=True):
-                    store(pixel, value)
+from .calls import RUN
+from .finishing import store_tile, storing, tile_from
+from .language import Code, Int, Matrix, Pointer
 
 
 def choose(code: Code, call: calls.Choose[Matrix, Int], width: int) -> None:
@@ -135,10 +79,9 @@ def depthwise(
                     for number, total in enumerate(sums):
                         if 0 <= (tap := place - number * stride) < size:
                             total.value += value * weights[tap]
-            for store in storing(code, call.output, channel, width):
-                # Backwards, so that a short run's last pixel overwrites the sums past its end.
-                for pixel, total in zip(_tile(first, end, RUN)[::-1], sums[::-1], strict=True):
-                    store(pixel, total.value)
+            # Backwards, so that a short run's last pixel overwrites the sums past its end.
+            values = [total.value for total in reversed(sums)]
+            store_tile(code, call.output, channel, tile_from(first, end, RUN)[::-1], values)
 
 
 def pool(code: Code, call: calls.Pool[Matrix, Int], width: int) -> None:
@@ -197,58 +140,3 @@ def shuffle(code: Code, call: calls.Shuffle[Matrix, Int], width: int) -> None:
                 each.at(pixel, channel).load_index() for each in (call.rows, call.columns)
             )
             call.target.at(pixel, channel).store(call.source.at(row, column).load(1))
-
-
-def _tile(first: Int, end: Int, count: int) -> list[Int]:
-    """`count` numbers from `first` on. Past the end, the last one repeats."""
-    return [(first + row).at_most(end - 1) for row in range(count)]
-
-
-def storing(
-    code: Code, output: calls.Output[Matrix, Int], channel: Int, width: int
-) -> Iterator[Store]:
-    """Branch on the output's curve, and give each branch a function that finishes and stores."""
-    for curve in code.cases(output.curve, range(len(CURVES))):
-        finish = [output.finish.at(row, channel).load(width) for row in range(4)]
-        yield partial(_store, output, channel, CURVES[curve], finish)
-
-
-def _store(
-    output: calls.Output[Matrix, Int],
-    channel: Int,
-    curve: str,
-    finish: list[Vector],
-    pixel: Int,
-    sums: Vector,
-) -> None:
-    scale, bias, slope, cap = finish
-    y = sums * scale + bias
-    y = y.at_least(y * slope) if curve in ("plain", "capped") else _smooth(y, curve)
-    if curve == "capped":
-        y = y.at_most(cap)
-    if curve != "plain":
-        y += output.residual.at(pixel, channel).load(y.width)
-    output.map.at(pixel, channel).store(y)
-
-
-def _smooth(x: Vector, curve: str) -> Vector:
-    e = _exp(x.at_most(20))  # from there on, each curve is flat or x itself
-    if curve == "mish":  # x tanh(ln(1 + e)) = x n / (n + 2), where n = e (e + 2)
-        n = e * (e + 2)
-        return x * (n / (n + 2))
-    logistic = e / (e + 1)
-    return logistic if curve == "logistic" else x * logistic
-
-
-def _exp(x: Vector) -> Vector:
-    """e^x = 2^n 2^f, where n is whole and |f| <= 1/2. For x below 88."""
-    x = x.at_least(-87)
-    # Adding 1.5 * 2^23 rounds to a whole number, which then stands in the float's lowest bits.
-    # With 127 more, these bits are the exponent of the float 2^n.
-    rounder = 1.5 * 2**23 + 127
-    rounded = x * (1 / math.log(2)) + rounder
-    f = x * (1 / math.log(2)) - (rounded - rounder)
-    power = x.code.constant(POWERS_OF_TWO[-1], x.width)
-    for coefficient in POWERS_OF_TWO[-2::-1]:  # Horner's rule, for 2^f
-        power = power * f + coefficient
-    return power * rounded.shifted_bits(23)

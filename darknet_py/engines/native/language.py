@@ -246,6 +246,14 @@ class Code:
         """One that starts with this value."""
         return Variable(first)
 
+    def buffer(self, floats: int) -> Pointer:
+        """Room on the stack. Windows needs a call of its own for 4 KB or more."""
+        with self.builder.goto_entry_block():
+            room = self.builder.alloca(FLOAT, floats)
+        room.align = 64
+        room.type = ADDRESS
+        return Pointer(self, room)
+
     def range(self, stop: Int, step: Int | int = 1) -> Iterator[Int]:
         """A loop from 0. Its body is emitted once."""
         counter = self.variable(self.number(0))

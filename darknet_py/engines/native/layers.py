@@ -14,7 +14,7 @@ from .calls import PADDING, Array, Output
 from .memory import allocate
 from .planner import ByPixels, Planner, part_of, split
 from .program import Call, Stage
-from .tables import Runs, Window, table_of
+from .tables import Runs, Window, table_of, windows_of
 
 
 def work_of(planner: Planner, node: Node[Any]) -> ByPixels | list[Stage]:
@@ -81,11 +81,10 @@ def _route(planner: Planner, node: Node[sections.Route]) -> ByPixels:
 
 
 def _maxpool(planner: Planner, node: Node[sections.Maxpool]) -> ByPixels:
-    pool, layout = node.section, planner.layout
-    axes = zip(node.shape[1:], pool.strides, strict=True)
-    down, across = (Window(side, pool.window, stride, pool.margins[0]) for side, stride in axes)
-    table = planner.table(node.inputs[0], down, across, clamp=True)
-    return _pooling(planner, table, (layout.source(node.sources[0]), layout.map(node.index)))
+    layout, source = planner.layout, node.sources[0]
+    down, across = windows_of(node)
+    table = planner.table(node.inputs[0], down, across, clamp=True, held=layout.held(source))
+    return _pooling(planner, table, (layout.source(source), layout.target(node.index)))
 
 
 def _upsample(planner: Planner, node: Node[sections.Upsample]) -> ByPixels:
@@ -118,7 +117,7 @@ def _product(planner: Planner, node: Node[sections.Sam]) -> ByPixels:
     gate, source = map(planner.layout.map, node.sources)
     gate = gate[:, :1] if node.inputs[0].channels == 1 else gate
     gate = np.broadcast_to(gate, (len(source), gate.shape[1]))
-    output = planner.output(planner.layout.map(node.index), node.section.activation)
+    output = planner.output(planner.layout.target(node.index), node.section.activation)
 
     def of_pixels(pixels: slice) -> Iterator[Call]:
         call = calls.Multiply(source[pixels], gate[pixels], part_of(output, pixels))

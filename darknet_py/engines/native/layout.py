@@ -5,9 +5,8 @@ matrix, and a route that takes a part of a map is a view of it. Matrices whose l
 share memory, which keeps the arena small enough for the processor's last cache.
 """
 
-import math
 from collections import defaultdict
-from itertools import pairwise
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +14,12 @@ import numpy as np
 from ...cfg.graph import INPUT, Graph, Node
 from ...cfg.sections import Convolutional, Layer, Maxpool, Route, Shortcut
 from ..native_support import PASSING, SLOPES
-from .calls import PAIR, Array
+from .calls import Array
+from .chains import Chains, winograd_pays
 from .memory import Space, spaced, whole_lines
 from .processor import Processor
-
-WINOGRAD_FROM = {(1, 1): (16, 36), (2, 2): (32, 144)}  # by strides: the least channels and pixels
+from .program import Program
+from .transient import Band, Ring
 
 
 class Place(NamedTuple):
@@ -38,27 +38,10 @@ class Part(NamedTuple):
     column: int  # in the route
 
 
-def _is_pointwise(node: Node[Layer]) -> bool:
-    """Whether each pixel needs only the same pixel."""
-    section = node.section
-    single = isinstance(section, Convolutional) and (section.size, section.margin) == (1, 0)
-    return single and node.shape.size == node.inputs[0].size
-
-
-def winograd_pays(node: Node[Layer]) -> bool:
-    """With few channels or pixels, the transforms cost more than they save."""
-    section, channels = node.section, node.inputs[0].channels
-    if not isinstance(section, Convolutional) or section.strides not in WINOGRAD_FROM:
-        return False
-    least_channels, least_pixels = WINOGRAD_FROM[section.strides]
-    plain = (section.size, section.dilation, section.groups) == (3, 1, 1) and channels % PAIR == 0
-    return plain and channels >= least_channels and math.prod(node.shape.size) >= least_pixels
-
-
 class Layout:
     """The maps that the heads read last to the end."""
 
-    def __init__(self, graph: Graph, processor: Processor, space: Space) -> None:
+    def __init__(self, graph: Graph, processor: Processor, program: Program, threads: int) -> None:
         outputs = graph.predicted_from
         self.processor = processor
         self.nodes = [graph.nodes[index] for index in sorted(graph.upstream(outputs))]
@@ -87,20 +70,24 @@ class Layout:
                 self.absorbed.add(node.index)
                 self.inside[node.sources[0]] = Place(node.index, 0)
         working = [node for node in self.nodes if not self.is_free(node)]
-        # These may share the stage of the layer before. A stage of tiles has no room for them.
-        self.joining = {
-            node.index
-            for before, node in pairwise(working)
-            if _is_pointwise(node) and not winograd_pays(before)
+        arena = program.new_space()
+        self.chains = Chains(working, self.readers, processor, threads)
+        self.rings = self._place_rings(program.new_space(per_thread=True))
+        # A layer may read one band and write the next, so they take turns at two spaces.
+        spaces = cycle([program.new_space(per_thread=True) for _ in range(2)])
+        self.bands = {
+            index: Band(next(spaces), self._matrix_shape(index)) for index in self.chains.bands
         }
         self.lives = self._find_lives()
         self.starts = self._share_memory()
-        self.arena = space.first(
+        self.arena = arena.first(
             max(start + self._size(owner) for owner, start in self.starts.items())
         )
 
     def source(self, index: int, first: int = 0, channels: int | None = None) -> Array:
         """A layer's output or some of its channels, in whole vectors, under a row of zeros."""
+        if index in self.rings:
+            return self.rings[index].source
         shape = self.shapes[index]
         owner, column = self._place(index)
         rows = 1 + shape.height * shape.width
@@ -115,20 +102,37 @@ class Layout:
         """As `source`, without the zeros."""
         return self.source(index, first, channels)[1:]
 
+    def target(self, index: int) -> Any:
+        """Where a layer writes, for slicing by pixels and channels: its map, band or ring."""
+        return self.bands.get(index) or self.rings.get(index) or self.map(index)
+
+    def held(self, index: int) -> int | None:
+        """The rows of the map that `source` has, if not all."""
+        return self.rings[index].held if index in self.rings else None
+
     def zero_row(self, index: int) -> Array | None:
         """If a matrix comes to life with this layer: its row of zeros, which others have used."""
         owner = self._place(index).owner
-        return (
-            self._memory(owner)[None, : self._lead(owner)]
-            if self.lives[owner].start == index
-            else None
-        )
+        if owner in self.lives and self.lives[owner].start == index:
+            return self._memory(owner)[None, : self._lead(owner)]
+        return None
 
     def is_free(self, node: Node[Layer]) -> bool:
         """Whether the layer's map is there without any work."""
         if isinstance(node.section, Route):
             return not self.copies.get(node.index)
         return isinstance(node.section, PASSING) or node.index in self.absorbed
+
+    def _matrix_shape(self, index: int) -> tuple[int, int]:
+        channels, height, width = self.shapes[index]
+        return height * width, self.processor.padded(channels)
+
+    def _place_rings(self, space: Space) -> dict[int, Ring]:
+        lead = max(map(self._lead, self.chains.rings), default=0)
+        return {
+            index: Ring(space, lead, self.shapes[index], self._matrix_shape(index)[1], window)
+            for index, window in self.chains.rings.items()
+        }
 
     def _memory(self, owner: int) -> Array:
         return self.arena[self.starts[owner] :][: self._size(owner)]
@@ -227,10 +231,12 @@ class Layout:
         stage_ends, end = {}, None
         for node in reversed(self.nodes):
             stage_ends[node.index] = end = end or node.index
-            if not (self.is_free(node) or node.index in self.joining):
+            if not (self.is_free(node) or node.index in self.chains.joining):
                 end = None
         lives: dict[int, range] = {}
         for index in self.shapes:
+            if index in self.bands or index in self.rings:
+                continue
             owner = self._place(index).owner
             last = max(self.readers[index])
             life = lives.get(owner, range(index, index))

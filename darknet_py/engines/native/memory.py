@@ -1,7 +1,6 @@
 """The memory that kernels write to. It is planned once, and each session then gets its own."""
 
 import math
-from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
@@ -64,15 +63,3 @@ class Space:
             memory[start : start + size].reshape(rows, -1)[:, :columns]
             for start, size, (rows, columns) in zip(starts, sizes, shapes, strict=False)
         ]
-
-
-@dataclass
-class Band:
-    """Stands for a map of which each task has only its own pixels, in its thread's space."""
-
-    space: Space
-    shape: tuple[int, int]
-
-    def __getitem__(self, key: tuple[slice, slice]) -> Array:
-        pixels, channels = key
-        return self.space.matrices((pixels.stop - pixels.start, self.shape[1]))[0][:, channels]

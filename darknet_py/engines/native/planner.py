@@ -1,7 +1,7 @@
 """Turns a plan's layers into stages of calls. Nothing is compiled: it is all slicing of arrays."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -17,8 +17,10 @@ from .memory import LINE, allocate
 from .processor import MOST_ROWS, TILE_ROWS, Processor
 from .program import Call, Program, Stage
 from .tables import Window, table_of
+from .transient import Ring
 
 TASKS_PER_THREAD = 2  # in a stage, so that a thread that falls behind holds up little
+ROWS_PER_SHARED = 24  # of a ring, that a task should make for each row that it repeats
 LEAST_WORK = 40_000  # values for a task to move, below which claiming it costs too much
 
 
@@ -37,7 +39,7 @@ class Planner:
     def __init__(self, plan: Plan, processor: Processor, threads: int) -> None:
         self.plan, self.processor, self.threads = plan, processor, threads
         self.program = Program(kernels_for(processor))
-        self.layout = Layout(plan.graph, processor, self.program.new_space())
+        self.layout = Layout(plan.graph, processor, self.program, threads)
         self.scratch = self.program.new_space(per_thread=True)
         shapes = self.layout.shapes.values()
         widest = max(
@@ -49,31 +51,52 @@ class Planner:
         )
         self._tables: dict[object, Array] = {}
         self._chain: list[ByPixels] = []  # the layers of the stage that is being gathered
+        self._feed: tuple[Ring, ByPixels] | None = None  # a ring that they read, and its maker
         self._clearing: list[Call] = []
 
     def add(self, index: int, work: ByPixels | list[Stage]) -> None:
-        """A pointwise layer joins the stage before, so a task takes its pixels through both layers
-        while they are in its cache, and the threads wait for one another less often.
-        """
-        fits = self._chain and isinstance(work, ByPixels) and self._chain[0].pixels == work.pixels
-        if not (fits and index in self.layout.joining):
+        """The work of a layer, which joins the stage before if `chains` says so, and if it can."""
+        fits = isinstance(work, ByPixels) and all(
+            work.pixels == each.pixels for each in self._chain
+        )
+        if not (fits and index in self.layout.chains.joining):
             self.end_stage()
         self._clearing += self._clear(index)
-        if isinstance(work, ByPixels):
+        if not isinstance(work, ByPixels):
+            for stage in work:
+                self._add_stage(stage)
+        elif index in self.layout.rings:
+            self._feed = self.layout.rings[index], work
+        else:
             self._chain.append(work)
-        for stage in [] if isinstance(work, ByPixels) else work:
-            self._add_stage(stage)
 
     def end_stage(self) -> None:
         """Share out the layers that were gathered so far."""
-        if chain := self._chain:
-            shares = self.shares(
-                chain[0].pixels, sum(each.work for each in chain), min(each.most for each in chain)
-            )
-            self._add_stage(
-                [call for each in chain for call in each.calls(pixels)] for pixels in shares
-            )
-        self._chain = []
+        if self._feed:
+            self._add_stage(self._fed_tasks(*self._feed))
+        elif chain := self._chain:
+            work = sum(each.work for each in chain)
+            shares = self.shares(chain[0].pixels, work, min(each.most for each in chain))
+            self._add_stage(list(self._chained(pixels)) for pixels in shares)
+        self._chain, self._feed = [], None
+
+    def _chained(self, pixels: slice) -> Iterator[Call]:
+        for layer in self._chain:
+            yield from layer.calls(pixels)
+
+    def _fed_tasks(self, ring: Ring, maker: ByPixels) -> Stage:
+        """A task takes whole rows. Those of the ring that two tasks need are made by both."""
+        rows = ring.window.outputs
+        row_length = self._chain[0].pixels // rows
+        affordable = ring.whole.height // (ROWS_PER_SHARED * max(ring.window.overlap, 1))
+        count = self.for_all_threads(max(min(affordable, 2 * TASKS_PER_THREAD * self.threads), 1))
+        for share in split(rows, count if self.threads > 1 else 1):
+            task: list[Call] = []
+            for lacking, own in ring.steps(share):
+                for pixels in lacking:
+                    task += maker.calls(pixels)
+                task += self._chained(slice(own.start * row_length, own.stop * row_length))
+            yield task
 
     def _clear(self, index: int) -> list[Call]:
         row = self.layout.zero_row(index)
@@ -87,10 +110,17 @@ class Planner:
         self.program.add_stage([[*self._clearing, *first], *others])
         self._clearing = []
 
-    def table(self, source: Shape, down: Window, across: Window, clamp: bool = False) -> Array:
+    def table(
+        self,
+        source: Shape,
+        down: Window,
+        across: Window,
+        clamp: bool = False,
+        held: int | None = None,
+    ) -> Array:
         """Layers of one geometry share theirs."""
-        if (key := (source.size, down, across, clamp)) not in self._tables:
-            self._tables[key] = table_of(source, down.places(), across.places(), clamp)
+        if (key := (source.size, down, across, clamp, held)) not in self._tables:
+            self._tables[key] = table_of(source, down.places(), across.places(), clamp, held)
         return self._tables[key]
 
     def output(

@@ -13,12 +13,18 @@ from ...errors import DarknetError
 # A kernel keeps the sums of this many pixels by one block of filters in registers. Each weight
 # that it loads then serves six multiplies, which is enough to keep the multipliers busy.
 TILE_ROWS = 6
+LONGEST_TURN = 4  # channels
 MOST_ROWS = 9  # in Winograd's kernel: all the tiles of a 13x13 map
 
 
 def winograd_rows(lanes: int) -> int:
     """The tiles that are multiplied together. Only AVX-512 has registers to spare."""
     return MOST_ROWS if lanes == 16 else TILE_ROWS
+
+
+def channels_per_turn(lanes: int, width: int) -> int:
+    """In a convolution's innermost loop. With full registers, LLVM spills a longer one."""
+    return LONGEST_TURN if width == lanes else 2 if (width, lanes) == (32, 16) else 1
 
 
 def tile_pixels(lanes: int, width: int, pooled: int) -> int:

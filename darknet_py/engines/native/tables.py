@@ -1,10 +1,11 @@
 """Tables: for each output pixel, the rows of the source that it reads."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...cfg.sections import Shape
+from ...cfg.graph import Node
+from ...cfg.sections import Maxpool, Shape
 from . import toom_cook
 from .calls import PADDING, RUN, SLIDES, Array, Tiles, span
 
@@ -18,20 +19,55 @@ class Window(NamedTuple):
     margin: int = 0
     dilation: int = 1
 
+    @property
+    def extent(self) -> int:
+        """From an output's first input to its last."""
+        return (self.taps - 1) * self.dilation + 1
+
+    @property
+    def overlap(self) -> int:
+        """The inputs that the extents of two neighbours share."""
+        return max(self.extent - self.stride, 0)
+
     def places(self) -> Array:
         """(outputs, taps), of which some may lie outside the map."""
         starts = np.arange(self.outputs, dtype=np.int32) * self.stride - self.margin
         return starts[:, None] + np.arange(self.taps, dtype=np.int32) * self.dilation
 
 
-def table_of(source: Shape, down: Array, across: Array, clamp: bool = False) -> Array:
+def windows_of(node: Node[Any]) -> list[Window]:
+    """Those of a convolution or a pool, down and across."""
+    section = node.section
+    axes = zip(node.shape[1:], section.strides, strict=True)
+    if isinstance(section, Maxpool):
+        return [Window(side, section.window, stride, section.margins[0]) for side, stride in axes]
+    dilation = section.dilation if section.size > 1 else 1
+    margin = section.margin * dilation
+    return [Window(side, section.size, stride, margin, dilation) for side, stride in axes]
+
+
+def tile_windows(conv: Node[Any]) -> list[Window]:
+    """Down and across, with a Winograd tile for each output. They are as few as can be."""
+    windows = []
+    for side, stride in zip(conv.shape[1:], conv.section.strides, strict=True):
+        count = -(-side // toom_cook.LARGEST)
+        size = -(-side // count)
+        points = toom_cook.points(size, stride)
+        windows.append(Window(count, points, size * stride, conv.section.margin))
+    return windows
+
+
+def table_of(
+    source: Shape, down: Array, across: Array, clamp: bool = False, held: int | None = None
+) -> Array:
     """From each axis's (outputs, taps) to (pixels, taps), where the source's first pixel is row 1.
 
-    A place outside the map is PADDING, or with `clamp` the nearest pixel.
+    A place outside the map is PADDING, or with `clamp` the nearest pixel. A `Ring` has only `held`
+    rows of the map.
     """
     rows = down.clip(0, source.height - 1).astype(np.int32)
     columns = across.clip(0, source.width - 1).astype(np.int32)
-    starts = rows * source.width + 1
+    starts = rows % (held or source.height) * source.width + 1
     if not clamp:
         outside = -source.height * source.width - 1  # any sum with it is below 0
         starts[rows != down] = columns[columns != across] = outside
@@ -71,17 +107,15 @@ class Runs:
 class Tiling:
     """A map cut into Winograd tiles of one size, but for smaller ones at the bottom and right."""
 
-    def __init__(self, source: Shape, output: Shape, stride: int, margin: int) -> None:
-        self.stride = stride
-        counts = [-(-side // toom_cook.LARGEST) for side in output[1:]]
-        self.size = [-(-side // count) for side, count in zip(output[1:], counts, strict=True)]
-        self.points = [toom_cook.points(size, stride) for size in self.size]
-        axes = list(zip(counts, self.size, self.points, strict=True))
-        down, across = (
-            Window(count, points, size * stride, margin) for count, size, points in axes
-        )
-        self.inputs = table_of(source, down.places(), across.places())
-        down, across = (Window(count, size, size) for count, size, _ in axes)
+    def __init__(self, conv: Node[Any], held: int | None) -> None:
+        output, windows = conv.shape, tile_windows(conv)
+        self.stride = conv.section.strides[0]
+        counts = [window.outputs for window in windows]
+        self.size = [window.stride // self.stride for window in windows]
+        self.points = [window.taps for window in windows]
+        down, across = windows
+        self.inputs = table_of(conv.inputs[0], down.places(), across.places(), held=held)
+        down, across = map(Window, counts, self.size, self.size)
         # An output has no row of zeros. What a small tile's row lists past the map is never used.
         self.outputs = table_of(output, down.places(), across.places(), clamp=True) - 1
         starts = np.indices(counts).reshape(2, -1).T * self.size
@@ -103,8 +137,8 @@ class Tiling:
             own_points = self.points - self.stride * (self.size - sizes)
             has = (np.indices(self.points).reshape(2, -1, 1) < own_points.T[:, None]).all(0)
             per_point = len(order) | 1  # an even number would crowd them into few sets of the cache
-            tables = sizes, self.inputs[order], self.outputs[order]
-            chosen = Tiles(*tables, *self.size, *self.points, per_point)
+            numbers = *self.size, *self.points, per_point
+            chosen = Tiles(sizes, self.inputs[order], self.outputs[order], *numbers)
             firsts = np.arange(len(has)) * per_point + has.argmax(1)
             self._parts[key] = chosen, np.stack([firsts, has.sum(1)], 1)
         return self._parts[key]

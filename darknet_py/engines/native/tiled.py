@@ -1,6 +1,7 @@
 """The stage of a convolution by Winograd's method, which `winograd` explains."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...cfg.graph import Node
@@ -8,7 +9,7 @@ from ...cfg.sections import Convolutional
 from . import calls
 from .calls import CHUNK, SIDE, TAPS, Array, Output, Tiles
 from .packing import Blocks
-from .planner import Planner, part_of, split
+from .planner import ByPixels, Planner, part_of, split
 from .processor import winograd_rows
 from .program import Call, Stage
 from .steps import steps_of
@@ -33,29 +34,42 @@ class Tiled:
         A large map is shared out by tiles. A small one has more weights than pixels, and is shared
         out by filters, so that each weight is read and transformed only once.
         """
-        planner, stride, margin = self.planner, conv.section.strides[0], conv.section.margin
-        if (key := (conv.inputs[0].size, stride, margin)) not in self.tilings:
-            self.tilings[key] = Tiling(conv.inputs[0], conv.shape, stride, margin)
-        tiling = self.tilings[key]
-        source = planner.layout.source(conv.sources[0])
-        maker = _CallMaker(planner, tiling, source, conv.inputs[0].channels, output)
-
+        planner, maker = self.planner, self._maker(conv, output)
+        tiling, stride = maker.tiling, maker.tiling.stride
         by_tiles = math.ceil(len(tiling) / TASK_TILES[stride])
         by_filters = min(max(planner.threads // by_tiles, 1), len(packed.weights))
         by_tiles = math.ceil(planner.for_all_threads(by_tiles * by_filters) / by_filters)
-        for share in split(len(tiling), by_tiles):
-            tiles, users = tiling.part(share)
+        parts = [tiling.part(share) for share in split(len(tiling), by_tiles)]
+        multiplies = max(int(users[:, 1].sum()) for _, users in parts) * packed.weights.size // TAPS
+        ways = by_filters * math.ceil(multiplies / by_filters / TASK_MULTIPLIES)
+        for tiles, users in parts:
             (transformed,) = self.transformed.matrices(maker.transformed_shape(tiles))
             transform = maker.transform(tiles, transformed)
-            multiplies = int(users[:, 1].sum()) * packed.weights.size // TAPS
-            for blocks in packed.split(
-                by_filters * math.ceil(multiplies / by_filters / TASK_MULTIPLIES)
-            ):
-                yield [
-                    maker.multiply(tiles, users, transformed, blocks)._replace(
-                        preparation=transform
-                    )
-                ]
+            for blocks in packed.split(ways):
+                call = maker.multiply(tiles, users, transformed, blocks)
+                yield [call._replace(preparation=transform)]
+
+    def by_tiles(
+        self, conv: Node[Convolutional], packed: Blocks, output: Output[Array, int]
+    ) -> ByPixels:
+        """For a source that is a ring, which sets the tasks. Each tile counts as a pixel."""
+        maker = self._maker(conv, output)
+
+        def of_tiles(share: slice) -> Iterator[Call]:
+            tiles, users = maker.tiling.part(share)
+            (transformed,) = self.transformed.matrices(maker.transformed_shape(tiles))
+            yield maker.transform(tiles, transformed)
+            yield maker.multiply(tiles, users, transformed, packed)
+
+        return ByPixels(len(maker.tiling), packed.weights.size, of_tiles)
+
+    def _maker(self, conv: Node[Convolutional], output: Output[Array, int]) -> "_CallMaker":
+        layout, source = self.planner.layout, conv.sources[0]
+        key = conv.inputs[0].size, conv.section.strides, conv.section.margin, layout.held(source)
+        if key not in self.tilings:
+            self.tilings[key] = Tiling(conv, layout.held(source))
+        channels = conv.inputs[0].channels
+        return _CallMaker(self.planner, self.tilings[key], layout.source(source), channels, output)
 
 
 class _CallMaker(NamedTuple):

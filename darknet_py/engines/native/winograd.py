@@ -10,14 +10,15 @@ Transformed kernels would take seven times the memory, and reading them would ta
 making them. So each is made in registers, as it is multiplied: `steps` has the order.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import combinations
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations, islice
+from typing import NamedTuple
 
 import numpy as np
 
 from . import calls, toom_cook
-from .calls import CHUNK, MIX, MIX_AND_KEEP, PAIR, READ, SIDE, TAPS
-from .kernels import storing
+from .calls import CHUNK, MIX_AND_KEEP, PAIR, READ, SIDE, TAPS
+from .finishing import storing
 from .language import Code, Int, Matrix, Pointer, Variable, Vector
 from .memory import LINE
 from .processor import winograd_rows
@@ -40,32 +41,44 @@ def transform_tiles(
                     entries = tiles.inputs.at(tile, y * tiles.points_across)
                     pixels = [(entries + x).load_index() for x in range(len(matrices.into))]
                     inputs = [call.source.at(pixel, channel) for pixel in pixels]
-                    values = [each.load(width) for each in inputs]
                     for each in inputs:
                         (each + next_tile).prefetch(level=1)
-                    for x, value in enumerate(_times(matrices.into, values)):
-                        halfway.at(y, x * width).store(value)
+                    _transform(matrices.into, inputs, halfway.row(y), width)
 
             first = call.transformed.at(channel // CHUNK, tile * CHUNK + channel % CHUNK)
             points = _points(tiles, first, CHUNK)
             for matrices in _by_size(code, down, stride):
                 for x in code.range(toom_cook.points(across, stride)):
-                    values = [
-                        halfway.at(y, x * width).load(width) for y in range(len(matrices.into))
-                    ]
-                    for y, value in enumerate(_times(matrices.into, values)):
-                        points.at(y, x * tiles.per_point * CHUNK).store(value)
+                    _transform(matrices.into, halfway.column(x), points.column(x), width)
 
 
-def _square(scratch: Matrix, width: int) -> Matrix:
-    """Room for a vector at each point of the largest tile. A constant pitch saves arithmetic."""
-    return scratch._replace(pitch=scratch.start.code.number(SIDE * width))
+class _Points(NamedTuple):
+    """Where the values of one tile lie."""
+
+    first: Pointer
+    down: Int  # from a point to the one below it
+    across: Int
+
+    def at(self, y: Int | int, x: Int | int) -> Pointer:
+        return self.first + self.down * y + self.across * x
+
+    def row(self, y: Int) -> Iterator[Pointer]:
+        return (self.at(y, x) for x in range(SIDE))
+
+    def column(self, x: Int) -> Iterator[Pointer]:
+        return (self.at(y, x) for y in range(SIDE))
 
 
-def _points(tiles: calls.Tiles[Matrix, Int], first: Pointer, width: int) -> Matrix:
-    """One tile's values, with a row for each row of its points."""
-    pitch = tiles.points_across * tiles.per_point * width
-    return Matrix(first, tiles.points_down, pitch, pitch)
+def _square(scratch: Matrix, width: int) -> _Points:
+    """Room for the largest tile. Distances that are constants take no arithmetic."""
+    code = scratch.start.code
+    return _Points(scratch.start, code.number(SIDE * width), code.number(width))
+
+
+def _points(tiles: calls.Tiles[Matrix, Int], first: Pointer, width: int) -> _Points:
+    """One tile among the others, where each place has `width` floats."""
+    across = tiles.per_point * width
+    return _Points(first, tiles.points_across * across, across)
 
 
 def multiply_tiles(code: Code, call: Multiplying, width: int, stride: int) -> None:
@@ -145,7 +158,7 @@ def _transform_back(
     code: Code, call: Multiplying, tile: Int, first_filter: Int, width: int, stride: int
 ) -> None:
     """A tile's columns go into `halfway`, and then each of its rows is transformed in place."""
-    tiles, halfway, lanes = call.tiles, _square(call.halfway, width), code.lanes
+    tiles, halfway = call.tiles, _square(call.halfway, width)
     down, across = (tiles.sizes.at(tile, axis).load_index() for axis in (0, 1))
     points = _points(tiles, call.sums.start + tile * width, width)
     output = call.output
@@ -157,28 +170,32 @@ def _transform_back(
 
     for matrices in _by_size(code, down, stride):
         for x in code.range(toom_cook.points(across, stride)):
-            column = x * tiles.per_point * width
-            values = [points.at(y, column).load(width) for y in range(len(matrices.into))]
-            for y, value in enumerate(_times(matrices.back, values)):
-                halfway.at(y, x * width).store(value)
+            _transform(matrices.back, points.column(x), halfway.column(x), width)
 
     for matrices in _by_size(code, across, stride):
         for y in code.range(down):
-            values = [halfway.at(y, x * width).load(width) for x in range(len(matrices.into))]
-            for x, value in enumerate(_times(matrices.back, values)):
-                halfway.at(y, x * width).store(value)
+            _transform(matrices.back, halfway.row(y), halfway.row(y), width)
 
     for store in storing(code, output, first_filter, width):
         for y in code.range(down):
             for x in code.range(across):
                 pixel = tiles.outputs.at(tile, y * tiles.across + x).load_index()
-                store(pixel, halfway.at(y, x * width).load(width))
+                store(pixel, halfway.at(y, x).load(width))
 
 
 def _by_size(code: Code, size: Int, stride: int) -> Iterator[Transforms]:
     """Branch on a tile's size, so that each matrix is written into the code as constants."""
     for known in code.cases(size, range(1, toom_cook.LARGEST + 1)):
         yield toom_cook.transforms(known, stride)
+
+
+def _transform(
+    matrix: toom_cook.Matrix, inputs: Iterable[Pointer], targets: Iterable[Pointer], width: int
+) -> None:
+    """targets = matrix @ inputs, for as many of each as the matrix has."""
+    values = [each.load(width) for each in islice(inputs, matrix.shape[1])]
+    for value, target in zip(_times(matrix, values), targets, strict=False):
+        target.store(value)
 
 
 def _times(matrix: toom_cook.Matrix, values: Sequence[Vector]) -> list[Vector]:

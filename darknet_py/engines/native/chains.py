@@ -1,0 +1,108 @@
+"""Which layers share a stage, and which maps then never need to be whole.
+
+A large map that one stage writes and the next reads has left the cache in between. So a task takes
+its pixels through several layers, and keeps the maps between them in its own thread's memory:
+
+    a 1x1 that widens --ring--> a depthwise layer --band--> a 1x1 that narrows
+"""
+
+import math
+from itertools import pairwise
+from typing import Any
+
+from ...cfg.graph import Node
+from ...cfg.sections import Convolutional, Layer, Maxpool, Sam
+from .calls import PAIR
+from .processor import TILE_ROWS, Processor
+from .tables import Window, tile_windows, windows_of
+
+WINOGRAD_FROM = {(1, 1): (16, 36), (2, 2): (32, 144)}  # by strides: the least channels and pixels
+RING_FROM = 100_000  # floats of a map for each thread. Fewer stay in its cache anyway
+LEAST_ROWS = 4  # of a ring for each thread, for each row that the next thread makes again
+
+
+def is_pointwise(node: Node[Layer]) -> bool:
+    """Whether each pixel needs only the same pixel."""
+    section = node.section
+    single = isinstance(section, Convolutional) and (section.size, section.margin) == (1, 0)
+    return single and node.shape.size == node.inputs[0].size
+
+
+def winograd_pays(node: Node[Layer]) -> bool:
+    """With few channels or pixels, the transforms cost more than they save."""
+    section, channels = node.section, node.inputs[0].channels
+    if not isinstance(section, Convolutional) or section.strides not in WINOGRAD_FROM:
+        return False
+    least_channels, least_pixels = WINOGRAD_FROM[section.strides]
+    plain = (section.size, section.dilation, section.groups) == (3, 1, 1) and channels % PAIR == 0
+    return plain and channels >= least_channels and math.prod(node.shape.size) >= least_pixels
+
+
+def has_enough_pixels(node: Node[Layer], threads: int) -> bool:
+    """Whether sharing out the pixels keeps every thread busy."""
+    return math.prod(node.shape.size) >= 2 * TILE_ROWS * threads
+
+
+def _is_direct(node: Node[Layer]) -> bool:
+    """Whether it is a convolution of one group, by the plain sum."""
+    section = node.section
+    return isinstance(section, Convolutional) and section.groups == 1 and not winograd_pays(node)
+
+
+class Chains:
+    """`working` are the layers that have work to do, and `readers` the readers of each map."""
+
+    def __init__(
+        self,
+        working: list[Node[Layer]],
+        readers: dict[int, list[int]],
+        processor: Processor,
+        threads: int,
+    ) -> None:
+        self.processor, self.threads = processor, threads
+        neighbours = list(pairwise(working))
+        private = {  # the maps that only the next layer reads
+            maker.index
+            for maker, reader in neighbours
+            if readers[maker.index] == [reader.index] and has_enough_pixels(maker, threads)
+        }
+        self.rings: dict[int, Window] = {}  # each with its reader's window down the map
+        for maker, reader in neighbours:
+            # It would start a stage, so that its own source could not be a band.
+            loses = maker.sources[0] in private and maker.shape.total <= maker.inputs[0].total
+            if maker.index in private and not loses and (window := self._ring(maker, reader)):
+                self.rings[maker.index] = window
+
+        self.joining: set[int] = set()  # the layers that share the stage of the one before
+        self.bands: list[int] = []
+        for maker, reader in neighbours:
+            if maker.index in self.rings:
+                self.joining.add(reader.index)
+            elif is_pointwise(reader) and reader.index not in self.rings:
+                if winograd_pays(maker):  # its tasks are tiles, not runs of pixels
+                    continue
+                self.joining.add(reader.index)
+                can_band = isinstance(maker.section, Convolutional | Maxpool | Sam)
+                if maker.index in private and can_band and _is_direct(reader):
+                    self.bands.append(maker.index)
+
+    def _ring(self, maker: Node[Layer], reader: Node[Any]) -> Window | None:
+        """The reader's window, if the map is better made just ahead of it."""
+        if not _is_direct(maker) or maker.shape.total < RING_FROM * self.threads:
+            return None
+        section = reader.section
+        if winograd_pays(reader):
+            # At stride 1, a row of tiles is too few to repay the transform of the kernels.
+            only_tiles = reader.shape.channels % self.processor.winograd_width == 0
+            if not only_tiles or section.strides[0] == 1:
+                return None
+            down, _ = tile_windows(reader)
+        elif isinstance(section, Maxpool) or (
+            isinstance(section, Convolutional) and reader.is_depthwise
+        ):
+            down, _ = windows_of(reader)
+        else:
+            return None
+        rows = maker.shape.height // self.threads
+        enough = rows >= LEAST_ROWS * down.overlap and down.outputs >= 2 * self.threads
+        return down if enough else None

@@ -1,0 +1,87 @@
+"""The kernels of convolutions by the plain sum. `width` is the number of filters in a block."""
+
+from functools import reduce
+
+from . import calls
+from .finishing import store_tile, tile_from
+from .language import Code, Int, Matrix, Pointer, Variable, Vector
+from .processor import TILE_ROWS, channels_per_turn, tile_pixels
+
+
+def convolve(code: Code, call: calls.Convolve[Matrix, Int], width: int, pooled: int) -> None:
+    """A convolution of any size and stride, as a matrix product that reads through a table.
+
+        for each block of filters:                  its weights stay in the cache for all pixels
+            for each 6 pixels:
+                sums = 0                            6 x width, in registers
+                for each tap and channel:
+                    sums += inputs (6 x 1) * weights (1 x width)
+                store the sums, or the largest of each `pooled` of them
+
+    Meanwhile the next block is fetched, a little with each step.
+    """
+    together = tile_pixels(code.lanes, width, pooled)
+    count = call.used.start.load_index().at_most(call.chosen.columns)
+    for block in code.range(call.weights.rows):
+        upcoming = _Upcoming(call.weights.at(block + 1), width, count.divided_up(together))
+        for first in code.range(count, together):
+            pixels = [call.chosen.at(0, n).load_index() for n in tile_from(first, count, together)]
+            rows = [pixel * pooled + part for pixel in pixels for part in range(pooled)]
+            sums = [code.variable(code.constant(0, width)) for _ in rows]
+            for tap in code.range(call.table.columns):
+                inputs = [call.source.at(call.table.at(row, tap).load_index()) for row in rows]
+                weights = call.weights.at(block, tap * call.source.columns * width)
+                for channels in code.runs(
+                    call.source.columns, channels_per_turn(code.lanes, width)
+                ):
+                    _accumulate(sums, inputs, weights, channels)
+                    upcoming.fetch(len(channels))
+            values = [total.value for total in sums]
+            largest = [
+                reduce(Vector.at_least, values[n : n + pooled]) for n in range(0, len(rows), pooled)
+            ]
+            if pooled == calls.POOLED_IN_HALVES:
+                largest = [value.at_least(value.halves_swapped()) for value in largest]
+            store_tile(code, call.output, block * width, pixels, largest)
+
+
+def pointwise(code: Code, call: calls.Pointwise[Matrix, Int], width: int) -> None:
+    """As `convolve`, with one tap and no table. The next pixels are fetched meanwhile, too."""
+    source, turn = call.source, channels_per_turn(code.lanes, width)
+    for block in code.range(call.weights.rows):
+        upcoming = _Upcoming(call.weights.at(block + 1), width, source.rows.divided_up(TILE_ROWS))
+        for start in code.range(source.rows, TILE_ROWS):
+            first = start.at_most(source.rows - TILE_ROWS)  # the last tile may repeat some pixels
+            pixels = [first + row for row in range(TILE_ROWS)]
+            inputs = [source.at(pixel) for pixel in pixels]
+            sums = [code.variable(code.constant(0, width)) for _ in pixels]
+            for channel in code.range(source.columns, turn):
+                channels = [channel + offset for offset in range(turn)]
+                _accumulate(sums, inputs, call.weights.at(block), channels)
+                upcoming.fetch(turn)
+                if width > code.lanes:  # else loads limit the speed, and prefetches count as loads
+                    source.at(first + TILE_ROWS, channel * TILE_ROWS).prefetch(level=1)
+            store_tile(code, call.output, block * width, pixels, [total.value for total in sums])
+
+
+def _accumulate(
+    sums: list[Variable[Vector]], inputs: list[Pointer], weights: Pointer, channels: list[Int]
+) -> None:
+    """Each weight is loaded once, for all the pixels."""
+    width = sums[0].value.width
+    for channel in channels:
+        weight = (weights + channel * width).load(width)
+        for total, start in zip(sums, inputs, strict=True):
+            total.value += (start + channel).broadcast(width) * weight
+
+
+class _Upcoming:
+    """The next block of weights, which is fetched while this one serves so many tiles."""
+
+    def __init__(self, start: Pointer, width: int, tiles: Int) -> None:
+        self.place = start.code.variable(start)
+        self.pace = start.code.number(width).divided_up(tiles + 1) + 1  # for each channel
+
+    def fetch(self, channels: int) -> None:
+        self.place.value.prefetch(level=2)
+        self.place.value += self.pace * channels
