@@ -32,11 +32,12 @@ def store_tile(
     """In order. A smooth curve needs the registers, so for it the sums wait on the stack."""
     width = sums[0].width
     tile = list(zip(pixels, sums, strict=True))
-    for store in storing(code, output, channel, width, range(STRAIGHT)):
-        for pixel, value in tile:
-            store(pixel, value)
-
-    with code.when(output.curve >= STRAIGHT):
+    for straight in code.either(output.curve < STRAIGHT):
+        if straight:
+            for store in storing(code, output, channel, width, range(STRAIGHT)):
+                for pixel, value in tile:
+                    store(pixel, value)
+            continue
         places, values = code.buffer(len(tile)), code.buffer(len(tile) * width)
         for row, (pixel, value) in enumerate(tile):
             (places + row).store_index(pixel)

@@ -298,6 +298,13 @@ class Code:
         """An `if`, whose body is that of the `with`."""
         return self.builder.if_then(condition.ir)
 
+    def either(self, condition: Value) -> Iterator[bool]:
+        """An `if` and its `else`: the body is emitted for True and for False."""
+        with self.builder.if_else(condition.ir) as branches:
+            for holds, branch in zip((True, False), branches, strict=True):
+                with branch:
+                    yield holds
+
     def intrinsic(self, name: str, *arguments: Any) -> None:
         """Call one of LLVM's own functions that return nothing."""
         signature = ir.FunctionType(ir.VoidType(), [each.type for each in arguments])
