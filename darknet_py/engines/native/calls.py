@@ -341,6 +341,7 @@ class MultiplyTiles(NamedTuple, Generic[M, N]):
     steps: M  # a row for each `Step`, and one more that is only looked ahead to
     factors: M  # one row: the factor that each step mixes by
     channels: N
+    depth: N  # the channels that a step takes: a chunk, or a part of one
     weights: M  # a row for each block of filters: (channels, 9 taps, filters of the block)
     pace: N  # how far the prefetch of the next weights moves with each channel multiplied
     mixed: M  # scratch: one row, laid out like the weights of a chunk
@@ -362,7 +363,8 @@ class MultiplyTiles(NamedTuple, Generic[M, N]):
         require(self.steps.flags.c_contiguous and step.way.max() <= MIX_AND_KEEP, "steps are sound")
         require((step.target // TAPS == 1).all(), "a step writes to scratch")
         require((step.place + step.tiles).max() <= places, "a step's tiles exist")
-        require(self.channels % PAIR == 0, "the channels come in pairs")
+        require(self.channels % PAIR == self.depth % PAIR == 0, "the channels come in pairs")
+        require(self.depth > 0 and CHUNK % self.depth == 0, "a step stays inside a chunk")
         require(self.factors.shape == (1, len(self.steps)), "each step has its factor")
         self.output.check(len(self.output.map), width)
         shape = -(-self.channels // CHUNK), places * CHUNK

@@ -17,6 +17,8 @@ from .tables import Tiling
 
 # A task transforms every kernel, which many tiles repay. More than this would overflow its cache.
 TASK_TILES = {1: 50, 2: 27}  # by stride
+# With so few, making the kernels counts. Half a chunk of weights then stays in the first cache.
+FEW_TILES = 16
 TASK_MULTIPLIES = 20_000_000  # under a millisecond, so that a late thread holds up little
 
 
@@ -105,6 +107,7 @@ class _CallMaker(NamedTuple):
             steps=steps.table,
             factors=steps.factors,
             channels=self.channels,
+            depth=CHUNK // 2 if stride == 1 and len(tiles.sizes) <= FEW_TILES else CHUNK,
             weights=blocks.weights,
             pace=math.ceil(TAPS * width / len(steps.table)),
             mixed=mixed,

@@ -92,12 +92,12 @@ def multiply_tiles(code: Code, call: Multiplying, width: int, stride: int) -> No
             transform its sums back, and store them
     """
     for block in code.range(call.weights.rows):
-        for chunk in code.range(call.channels.divided_up(CHUNK)):
-            depth = (call.channels - chunk * CHUNK).at_most(CHUNK)
-            weights = call.weights.at(block, chunk * CHUNK * TAPS * width)
+        for channel in code.range(call.channels, call.depth):
+            depth = (call.channels - channel).at_most(call.depth)
+            weights = call.weights.at(block, channel * TAPS * width)
             upcoming = code.variable(weights + depth * TAPS * width)
             for number in code.range(call.steps.rows - 1):
-                _multiply(code, call, number, chunk, weights, depth, upcoming, width, stride)
+                _multiply(code, call, number, channel, weights, depth, upcoming, width, stride)
         for tile in code.range(call.tiles.sizes.rows):
             _transform_back(code, call, tile, block * width, width, stride)
 
@@ -106,7 +106,7 @@ def _multiply(
     code: Code,
     call: Multiplying,
     number: Int,
-    chunk: Int,
+    first_channel: Int,
     weights: Pointer,
     depth: Int,
     upcoming: Variable[Pointer],
@@ -117,15 +117,17 @@ def _multiply(
     fields = len(calls.Step._fields)
     entry = call.steps.start + number * fields
     step = calls.Step(*((entry + field).load_index() for field in range(fields)))
-    inputs = call.transformed.at(chunk, step.place * CHUNK)
-    next_inputs = call.transformed.at(chunk, (entry + fields).load_index() * CHUNK)
+    chunk = call.transformed.at(first_channel // CHUNK, first_channel % CHUNK)
+    inputs = chunk + step.place * CHUNK
+    next_inputs = code.variable(chunk + (entry + fields).load_index() * CHUNK)
     scratch = call.mixed.start + -TAPS * width
     source = weights.where(step.source < TAPS, scratch) + step.source * width
     target = scratch + step.target * width
     sums = call.sums.start + step.place * width
-    earlier = sums.where(chunk >= 1, call.zeros.start)
+    earlier = sums.where(first_channel >= 1, call.zeros.start)
     p = call.factors.at(0, number).broadcast(width)
     most = winograd_rows(code.lanes)
+    inputs_pace = code.number(most * CHUNK * PAIR).divided_up(call.depth)
 
     def kernel_of(channel: Int, way: int) -> Vector:
         place = channel * TAPS * width
@@ -147,7 +149,8 @@ def _multiply(
                 kernel = kernel_of(channel, way)
                 for row, total in enumerate(totals):
                     total.value += (inputs + row * CHUNK + channel).broadcast(width) * kernel
-            (next_inputs + first * (LINE // PAIR)).prefetch(level=1)
+            next_inputs.value.prefetch(level=1)
+            next_inputs.value += inputs_pace
             upcoming.value.prefetch(level=2)
             upcoming.value += call.pace * PAIR
         for row, total in enumerate(totals):
