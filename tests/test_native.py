@@ -4,6 +4,7 @@ import gc
 import math
 import os
 import pickle
+import sys
 import threading
 import time
 import weakref
@@ -39,6 +40,7 @@ from darknet_py.engines.native import (
     calls,
     chains,
     compiler,
+    cores,
     layout,
     memory,
     processor,
@@ -406,6 +408,18 @@ def test_the_weights_are_held_once_and_can_still_be_pickled():
     assert np.shares_memory(detector.model.filters[index].stored, packed[index][0].weights)
     image = ROOT / "data/shapes.jpg"
     assert_same_detections(pickle.loads(pickle.dumps(detector))(image), detector(image), 0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux is asked for the core")
+def test_a_helper_leaves_the_callers_core_and_keeps_its_affinity(monkeypatch):
+    allowed, core, asked = os.sched_getaffinity(0), cores.current_core(), []
+    monkeypatch.setattr(cores, "current_core", lambda: core)
+    cores.leave(core)
+    assert os.sched_getaffinity(0) == allowed
+    monkeypatch.setattr(os, "sched_setaffinity", lambda _, chosen: asked.append(chosen))
+    cores.leave(core + 1)
+    cores.leave(core)
+    assert asked == [allowed - {core}, allowed]
 
 
 def test_idle_threads_sleep():

@@ -6,16 +6,16 @@ so any thread may take any of them. A stage starts when all earlier ones are don
 
 import ctypes
 import math
-import sys
 import time
 from collections.abc import Iterable, Sequence
-from functools import cache, partial
+from functools import partial
 from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...pools import lasting_threads
+from . import cores
 from .calls import Array, Header, Output, kernel_name, require
 from .compiler import Kernels
 from .memory import Space, address_of, allocate
@@ -127,20 +127,6 @@ class Program:
         self.words += [start, rows, columns, pitch // 4]
 
 
-@cache
-def _give_way() -> int:
-    """The system's function that lets another process have this core.
-
-    A thread calls it between tasks, before its turn on a busy core is over. It would else be
-    stopped in the middle of a task, which the whole team would then wait for.
-    """
-    if sys.platform == "win32":
-        function = ctypes.windll.kernel32.SwitchToThread
-    else:
-        function = ctypes.CDLL(None).sched_yield
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
 class Session:
     """The memory for one image at a time, on a number of threads."""
 
@@ -178,19 +164,24 @@ class Session:
             self.words[:, place] = start + program.words[place]
         progress = (ctypes.c_int64 * (FLAG_SPACING * (len(program.tasks) + 2)))()
         progress[-FLAG_SPACING] = 1  # the last step of a schedule only waits: there is no such task
+        core = cores.current_core()
         for helper in range(1, threads):
             pool = lasting_threads("native", threads - 1)
-            pool.submit(partial(self._work, progress, helper, image))
+            pool.submit(partial(self._help, progress, helper, image, core))
         started = time.perf_counter()
-        self._work(progress, 0, image)
+        self._work(progress, 0)
         task_seconds = (time.perf_counter() - started) * threads / len(program.tasks)
         self.task_seconds = min(self.task_seconds, task_seconds)
 
-    def _work(self, progress: Any, thread: int, image: Array) -> None:
+    def _help(self, progress: Any, thread: int, image: Array, callers_core: int | None) -> None:
         """It holds on to the image, which the caller drops if it is interrupted."""
+        cores.leave(callers_core)
+        self._work(progress, thread)
+
+    def _work(self, progress: Any, thread: int) -> None:
         threads, steps, _ = self.schedules.shape
         longest_streak = steps if threads == 1 else int(TURN_SECONDS / self.task_seconds)
-        header = (ctypes.c_int64 * 4)(*Header(0, steps, _give_way(), longest_streak))
+        header = (ctypes.c_int64 * 4)(*Header(0, steps, cores.give_way(), longest_streak))
         self.program.kernels.work(header, progress, *self.addresses[thread])
         while progress[0] < len(self.program.tasks):
             time.sleep(NAP_SECONDS)  # frees this core for a thread that was kept from running
