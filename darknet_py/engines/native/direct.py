@@ -5,7 +5,7 @@ from functools import reduce
 from . import calls
 from .finishing import store_tile, tile_from
 from .language import Code, Int, Matrix, Pointer, Variable, Vector
-from .processor import TILE_ROWS, channels_per_turn, tile_pixels
+from .processor import channels_per_turn, tile_pixels
 
 
 def convolve(code: Code, call: calls.Convolve[Matrix, Int], width: int, pooled: int) -> None:
@@ -48,11 +48,12 @@ def convolve(code: Code, call: calls.Convolve[Matrix, Int], width: int, pooled: 
 def pointwise(code: Code, call: calls.Pointwise[Matrix, Int], width: int) -> None:
     """As `convolve`, with one tap and no table. The next pixels are fetched meanwhile, too."""
     source, turn = call.source, channels_per_turn(code.lanes, width)
+    together = tile_pixels(code.lanes, width)
     for block in code.range(call.weights.rows):
-        upcoming = _Upcoming(call.weights.at(block + 1), width, source.rows.divided_up(TILE_ROWS))
-        for start in code.range(source.rows, TILE_ROWS):
-            first = start.at_most(source.rows - TILE_ROWS)  # the last tile may repeat some pixels
-            pixels = [first + row for row in range(TILE_ROWS)]
+        upcoming = _Upcoming(call.weights.at(block + 1), width, source.rows.divided_up(together))
+        for start in code.range(source.rows, together):
+            first = start.at_most(source.rows - together)  # the last tile may repeat some pixels
+            pixels = [first + row for row in range(together)]
             inputs = [source.at(pixel) for pixel in pixels]
             sums = [code.variable(code.constant(0, width)) for _ in pixels]
             for channel in code.range(source.columns, turn):
@@ -60,7 +61,7 @@ def pointwise(code: Code, call: calls.Pointwise[Matrix, Int], width: int) -> Non
                 _accumulate(sums, inputs, call.weights.at(block), channels)
                 upcoming.fetch(turn)
                 if width > code.lanes:  # else loads limit the speed, and prefetches count as loads
-                    source.at(first + TILE_ROWS, channel * TILE_ROWS).prefetch(level=1)
+                    source.at(first + together, channel * together).prefetch(level=1)
             store_tile(code, call.output, block * width, pixels, [total.value for total in sums])
 
 

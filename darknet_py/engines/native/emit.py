@@ -35,14 +35,15 @@ def _variants(processor: Processor) -> Iterator[tuple[type, Callable[..., None],
         yield calls.Convolve, direct.convolve, (width, calls.POOLED)
         yield calls.Pointwise, direct.pointwise, (width,)
         yield calls.Pool, kernels.pool, (width,)
-    for width, slide in product(processor.depthwise_widths, calls.SLIDES):
+    for width in processor.narrow_widths:
+        yield calls.Total, kernels.sum_pixels, (width,)
+    for width, slide in product(processor.narrow_widths, calls.SLIDES):
         yield calls.Depthwise, kernels.depthwise, (width, *slide)
     one_vector = (processor.lanes,)
     yield calls.Convolve, direct.convolve, (processor.lanes, calls.POOLED_IN_HALVES)
     yield calls.Choose, kernels.choose, one_vector
     yield calls.Gather, kernels.gather, one_vector
     yield calls.Copy, kernels.copy, one_vector
-    yield calls.Total, kernels.sum_pixels, one_vector
     yield calls.Add, kernels.add, one_vector
     yield calls.Multiply, kernels.multiply, one_vector
     yield calls.Shuffle, kernels.shuffle, one_vector

@@ -43,7 +43,7 @@ def depthwise(
     processor = planner.processor
 
     def of_pixels(pixels: slice) -> Iterator[Call]:
-        for channels, width in processor.segments(source.shape[1], processor.depthwise_widths[0]):
+        for channels, width in processor.segments(source.shape[1], processor.narrow_widths[0]):
             own = part_of(output, pixels, channels)
             call = calls.Depthwise(
                 source[:, channels], *runs.part(pixels), weights[:, channels], own
@@ -105,12 +105,15 @@ def _upsample(planner: Planner, node: Node[sections.Upsample]) -> ByPixels:
 
 def _avgpool(planner: Planner, node: Node[sections.Avgpool]) -> Stage:
     source = planner.layout.map(node.sources[0])
-    lanes = planner.processor.lanes
+    processor = planner.processor
     output = planner.output(planner.layout.map(node.index), scale=1 / len(source))
-    for vectors in split(source.shape[1] // lanes, planner.threads):
-        channels = slice(vectors.start * lanes, vectors.stop * lanes)
-        own = part_of(output, slice(None), channels)
-        yield [Call(calls.Total(source[:, channels], own), (lanes,))]
+    for segment, width in processor.segments(source.shape[1], processor.narrow_widths[0]):
+        for blocks in split((segment.stop - segment.start) // width, planner.threads):
+            channels = slice(
+                segment.start + blocks.start * width, segment.start + blocks.stop * width
+            )
+            own = part_of(output, slice(None), channels)
+            yield [Call(calls.Total(source[:, channels], own), (width,))]
 
 
 def _product(planner: Planner, node: Node[sections.Sam]) -> ByPixels:

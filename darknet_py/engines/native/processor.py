@@ -13,6 +13,7 @@ from ...errors import DarknetError
 # A kernel keeps the sums of this many pixels by one block of filters in registers. Each weight
 # that it loads then serves six multiplies, which is enough to keep the multipliers busy.
 TILE_ROWS = 6
+LONGEST_TILE = 8  # where the registers allow it, and loads would else limit the speed
 LONGEST_TURN = 4  # channels
 MOST_ROWS = 9  # in Winograd's kernel: all the tiles of a 13x13 map
 
@@ -27,11 +28,13 @@ def channels_per_turn(lanes: int, width: int) -> int:
     return LONGEST_TURN if width == lanes else 2 if (width, lanes) == (32, 16) else 1
 
 
-def tile_pixels(lanes: int, width: int, pooled: int) -> int:
+def tile_pixels(lanes: int, width: int, pooled: int = 1) -> int:
     """The output pixels that are worked out together, if each is the largest of `pooled` sums."""
     if pooled == 1:
-        return TILE_ROWS
-    rows = 8 if width == lanes or (width, lanes) == (32, 16) else 4  # that the registers hold
+        return LONGEST_TILE if width == lanes else TILE_ROWS
+    rows = (
+        LONGEST_TILE if width == lanes or (width, lanes) == (32, 16) else 4
+    )  # that the registers hold
     return rows // pooled
 
 
@@ -55,8 +58,8 @@ class Processor(NamedTuple):
         return min(max(2 * self.lanes, 16), self.widths[0])
 
     @property
-    def depthwise_widths(self) -> list[int]:
-        """A row of weights takes registers too."""
+    def narrow_widths(self) -> list[int]:
+        """For the kernels that need registers for more than sums."""
         return self.widths[1:]
 
     def segments(self, channels: int, widest: float = math.inf) -> Iterator[tuple[slice, int]]:
