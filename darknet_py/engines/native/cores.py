@@ -10,7 +10,9 @@ from typing import Any
 
 @cache
 def _system() -> Any:
-    return ctypes.windll.kernel32 if sys.platform == "win32" else ctypes.CDLL(None)
+    if sys.platform == "win32":
+        return ctypes.windll.kernel32
+    return ctypes.CDLL(None)
 
 
 @cache
