@@ -405,7 +405,7 @@ def test_the_weights_are_held_once_and_can_still_be_pickled():
     detector = dk.Detector("shapes")
     packed = detector.engine.convolutions.packed
     index = max(packed, key=lambda each: packed[each][0].weights.size)
-    assert np.shares_memory(detector.model.filters[index].stored, packed[index][0].weights)
+    assert np.shares_memory(detector.model.filters[index]._stored[0], packed[index][0].weights)
     image = ROOT / "data/shapes.jpg"
     assert_same_detections(pickle.loads(pickle.dumps(detector))(image), detector(image), 0)
 

@@ -15,21 +15,30 @@ from ..weights.fresh import completed
 L = TypeVar("L", bound=Layer)
 
 
-@dataclass
 class Filters:
-    """A convolution with its batch norm folded: convolve(x, kernel) * scale + bias."""
+    """A convolution with its batch norm folded: convolve(x, kernel) + bias."""
 
-    # Filters, then (channels, height, width). An engine that lays the kernel out anew may put a
-    # view of its copy here, so that the weights are held once. The filters may then be split over
-    # several axes, and padded.
-    stored: Array
-    scale: Array
-    bias: Array
+    def __init__(self, unscaled: Array, bias: Array, scale: Array | None = None) -> None:
+        self.bias = bias
+        self.store(unscaled, scale)
+
+    def store(self, unscaled: Array, scale: Array | None = None) -> None:
+        """An engine that lays the kernel out anew stores a view of its copy, so that the weights
+        are held once. The filters may then be split over several axes, and padded.
+        """
+        # They are one attribute, so that another thread never reads half of a change.
+        self._stored = unscaled, np.ones_like(self.bias) if scale is None else scale
+
+    def factors(self) -> tuple[Array, Array]:
+        """The kernel before each filter is multiplied by its scale, and those scales."""
+        unscaled, scale = self._stored
+        return unscaled.reshape(-1, *unscaled.shape[-3:])[: len(scale)], scale
 
     @property
     def kernel(self) -> Array:
-        """(filters, channels, height, width), however it is stored."""
-        return self.stored.reshape(-1, *self.stored.shape[-3:])[: len(self.scale)]
+        """A new array of (filters, channels, height, width)."""
+        unscaled, scale = self.factors()
+        return unscaled * scale[:, None, None, None]
 
 
 @dataclass(frozen=True)
@@ -67,16 +76,14 @@ class Plan:
             return plan
         own = self.filters[0]
         reordered = own.kernel[:, rgb_order(self.spec.input.channels)]
-        scaled = Filters(reordered, own.scale / np.float32(255), own.bias)
+        scaled = Filters(reordered / np.float32(255), own.bias)
         return replace(plan, filters=self.filters | {0: scaled}, takes_pixels=True)
 
     def weights(self) -> Weights:
         """The tensors of `graph`, with each scale multiplied into its kernel."""
         arrays = dict(self.others)
         for index, filters in self.filters.items():
-            arrays[array_name(index, "conv.weight")] = (
-                filters.kernel * filters.scale[:, None, None, None]
-            )
+            arrays[array_name(index, "conv.weight")] = filters.kernel
             arrays[array_name(index, "conv.bias")] = filters.bias
         return Weights(arrays)
 
@@ -96,13 +103,10 @@ def _fold_batch_norm(conv: Node[Convolutional], arrays: dict[str, Array]) -> Fil
         return arrays[array_name(owner, name)]
 
     if not conv.section.normalized:
-        return Filters(
-            tensor("conv.weight"), np.ones_like(tensor("conv.bias")), tensor("conv.bias")
-        )
+        return Filters(tensor("conv.weight"), tensor("conv.bias"))
     scale = tensor("norm.weight") / np.sqrt(tensor("norm.running_var") + np.float32(EPSILON))
-    return Filters(
-        tensor("conv.weight"), scale, tensor("norm.bias") - scale * tensor("norm.running_mean")
-    )
+    bias = tensor("norm.bias") - scale * tensor("norm.running_mean")
+    return Filters(tensor("conv.weight"), bias, scale)
 
 
 def _drop_unused(graph: Graph) -> Graph:

@@ -46,7 +46,7 @@ def _require_table(table: Array, rows: int, least: int = 0) -> None:
 class Output(NamedTuple, Generic[M, N]):
     """Where sums go, and what happens to them on the way:
 
-    y = sum * scale + bias
+    y = sum + bias
     plain:   max(y, slope * y)                          the usual case, which is the cheapest
     capped:  min(max(y, slope * y), cap) + residual
     others:  curve(y) + residual
@@ -54,14 +54,14 @@ class Output(NamedTuple, Generic[M, N]):
 
     map: M
     residual: M  # as large as the map; all its rows may be one row of zeros
-    finish: M  # four rows: each channel's scale, bias, slope and cap
+    finish: M  # three rows: each channel's bias, slope and cap
     curve: N  # its place in CURVES
 
     def check(self: "Output[Any, Any]", rows: int, width: int) -> None:
         """Raise unless it has `rows` pixels, in whole blocks of `width` channels."""
         require(len(self.map) == rows and self.map.shape[1] % width == 0, "the output is whole")
         require(self.residual.shape == self.map.shape, "the residual is as large as the output")
-        require(self.finish.shape == (4, self.map.shape[1]), "each channel has its finish")
+        require(self.finish.shape == (3, self.map.shape[1]), "each channel has its finish")
 
 
 class Convolve(NamedTuple, Generic[M, N]):
@@ -208,9 +208,10 @@ class Pool(NamedTuple, Generic[M, N]):
 
 
 class Total(NamedTuple, Generic[M, N]):
-    """The sum of all pixels."""
+    """The sum of all pixels, times a factor."""
 
     source: M
+    factor: M  # one value
     output: Output[M, N]
 
     def check(self: "Total[Any, Any]", width: int) -> None:

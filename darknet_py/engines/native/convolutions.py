@@ -80,7 +80,7 @@ class Convolutions:
             pooling = Pooling.of(filters, across, planner.processor.lanes)
             filters, across = pooling.filters, pooling.across
         target = layout.target((pool or conv).index)
-        output = planner.output(target, section.activation, filters.scale, filters.bias, residual)
+        output = planner.output(target, section.activation, filters.bias, residual)
         if conv.is_depthwise:
             return self._depthwise(conv, down, across, filters, output)
         if conv.index not in self.packed:
@@ -166,7 +166,7 @@ class Convolutions:
         planner, processor = self.planner, self.planner.processor
         filters = planner.plan.filters[conv.index]
         rows = slice(head.box_fields, None, head.fields)
-        own = Filters(filters.kernel[rows], filters.scale[rows], filters.bias[rows])
+        own = Filters(filters.kernel[rows], filters.bias[rows])
         columns = processor.padded(len(head.slots))
         objectness, limits = planner.program.new_space().matrices(
             (whole.pixels, columns), (1, columns)
@@ -176,7 +176,7 @@ class Convolutions:
             packed=[
                 each._replace(channels=direct.packed[0].channels) for each in pack(own, processor)
             ],
-            output=planner.output(objectness, conv.section.activation, own.scale, own.bias),
+            output=planner.output(objectness, conv.section.activation, own.bias),
         )
 
         def of_pixels(pixels: slice) -> Iterator[Call]:

@@ -1,4 +1,4 @@
-"""The end of most kernels: sums are scaled, activated and stored, as a `calls.Output` says."""
+"""The end of most kernels: sums get their bias, and are activated and stored, as a `calls.Output` says."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -56,7 +56,7 @@ def storing(
 ) -> Iterator[Store]:
     """Branch on the output's curve, and give each branch a function that finishes and stores."""
     for curve in code.cases(output.curve, curves):
-        finish = [output.finish.at(row, channel).load(width) for row in range(4)]
+        finish = [output.finish.at(row, channel).load(width) for row in range(3)]
         yield partial(_store, output, channel, CURVES[curve], finish)
 
 
@@ -68,8 +68,8 @@ def _store(
     pixel: Int,
     sums: Vector,
 ) -> None:
-    scale, bias, slope, cap = finish
-    y = sums * scale + bias
+    bias, slope, cap = finish
+    y = sums + bias
     y = y.at_least(y * slope) if curve in ("plain", "capped") else _smooth(y, curve)
     if curve == "capped":
         y = y.at_most(cap)

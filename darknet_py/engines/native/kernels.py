@@ -106,7 +106,7 @@ def sum_pixels(code: Code, call: calls.Total[Matrix, Int], width: int) -> None:
                 part.value += source.at(first + pixel, channel).load(width)
             whole.value += part.value
         for store in storing(code, call.output, channel, width):
-            store(code.number(0), whole.value)
+            store(code.number(0), whole.value * call.factor.start.broadcast(width))
 
 
 def add(code: Code, call: calls.Add[Matrix, Int], width: int) -> None:

@@ -106,14 +106,15 @@ def _upsample(planner: Planner, node: Node[sections.Upsample]) -> ByPixels:
 def _avgpool(planner: Planner, node: Node[sections.Avgpool]) -> Stage:
     source = planner.layout.map(node.sources[0])
     processor = planner.processor
-    output = planner.output(planner.layout.map(node.index), scale=1 / len(source))
+    output = planner.output(planner.layout.map(node.index))
+    factor = np.full((1, 1), 1 / len(source), np.float32)
     for segment, width in processor.segments(source.shape[1], processor.narrow_widths[0]):
         for blocks in split((segment.stop - segment.start) // width, planner.threads):
             channels = slice(
                 segment.start + blocks.start * width, segment.start + blocks.stop * width
             )
             own = part_of(output, slice(None), channels)
-            yield [Call(calls.Total(source[:, channels], own), (width,))]
+            yield [Call(calls.Total(source[:, channels], factor, own), (width,))]
 
 
 def _product(planner: Planner, node: Node[sections.Sam]) -> ByPixels:

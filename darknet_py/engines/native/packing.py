@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from ..plan import Filters
@@ -34,8 +35,11 @@ class Blocks(NamedTuple):
 def pack(
     filters: Filters, processor: Processor, groups: int = 1, winograd: bool = False
 ) -> list[Blocks]:
-    """In the usual case `filters` then views the packed weights, so the original can be freed."""
-    kernel = filters.kernel
+    """The weights are multiplied by their scales.
+
+    In the usual case `filters` then views them, so that the original can be freed.
+    """
+    kernel, scales = filters.factors()
     per_group = len(kernel) // groups
     depth = kernel.shape[1]
     # Groups are merged until they fill whole vectors, with zeros for one another's channels.
@@ -45,15 +49,16 @@ def pack(
     for group in range(0, groups, merged):
         members = min(merged, groups - group)
         first = group * per_group
-        part = _block_diagonal(kernel[first:][: members * per_group], members)
+        own = slice(first, first + members * per_group)
+        part, scale = _block_diagonal(kernel[own], members), scales[own]
         channels = slice(group * depth, (group + members) * depth)
         for segment, width in processor.segments(len(part), widest):
             tiled = width == widest
-            weights, as_kernel = _side_by_side(part[segment], width, tiled)
+            weights, as_kernel = _side_by_side(part[segment], scale[segment], width, tiled)
             placed = slice(first + segment.start, first + segment.stop)
             packed.append(Blocks(weights, width, placed, channels, tiled))
     if len(packed) == groups == 1:
-        filters.stored = as_kernel
+        filters.store(as_kernel)
     return packed
 
 
@@ -67,16 +72,18 @@ def _block_diagonal(kernel: Array, groups: int) -> Array:
     return whole.reshape(count, groups * depth, *size)
 
 
-def _side_by_side(kernel: Array, width: int, by_channel: bool) -> tuple[Array, Array]:
-    """The kernel in blocks of `width` filters, and a view of those in the kernel's own order."""
-    count, depth, *size = kernel.shape
+def _side_by_side(kernel: Array, scale: Array, width: int, by_channel: bool) -> tuple[Array, Array]:
+    """The scaled kernel in blocks of `width` filters, and a view of it in the kernel's order."""
+    ordered = kernel if by_channel else kernel.transpose(0, 2, 3, 1)
+    count, *shape = ordered.shape
     blocks = math.ceil(count / width)
     weights = allocate(blocks * width * kernel[0].size).reshape(blocks, -1)
-    if by_channel:
-        as_kernel = weights.reshape(blocks, depth, *size, width).transpose(0, 4, 1, 2, 3)
-    else:
-        as_kernel = weights.reshape(blocks, *size, depth, width).transpose(0, 4, 3, 1, 2)
-    for block, target in enumerate(as_kernel):
-        own = kernel[block * width :][:width]
-        target[: len(own)] = own
-    return weights, as_kernel
+    scaled = np.zeros((width, *shape), np.float32)
+    for block, target in enumerate(weights):
+        own = slice(block * width, (block + 1) * width)
+        used = len(scale[own])
+        np.multiply(ordered[own], scale[own, None, None, None], out=scaled[:used])
+        scaled[used:] = 0
+        cv2.transpose(scaled.reshape(width, -1), target.reshape(-1, width))  # numpy's is far slower
+    by_filter = np.moveaxis(weights.reshape(blocks, *shape, width), -1, 1)
+    return weights, by_filter if by_channel else np.moveaxis(by_filter, -1, 2)

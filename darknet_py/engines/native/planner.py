@@ -127,16 +127,15 @@ class Planner:
         self,
         target: Array,
         activation: str = "linear",
-        scale: Array | float = 1,
-        bias: Array | float = 0,
+        bias: Array | None = None,
         residual: Array | None = None,
     ) -> Output[Array, int]:
-        """`scale` and `bias` may leave out the channels that only fill the last vector."""
-        finish = allocate(4 * target.shape[1]).reshape(4, -1)
-        for row, values in enumerate((scale, bias)):
-            finish[row, : len(values) if isinstance(values, np.ndarray) else None] = values
-        finish[2] = SLOPES.get(activation, 1)
-        finish[3] = CAPS.get(activation, math.inf)
+        """`bias` may leave out the channels that only fill the last vector."""
+        finish = allocate(3 * target.shape[1]).reshape(3, -1)
+        if bias is not None:
+            finish[0, : len(bias)] = bias
+        finish[1] = SLOPES.get(activation, 1)
+        finish[2] = CAPS.get(activation, math.inf)
         plain = residual is None and activation not in CAPS
         curve = SMOOTH.get(activation, "plain" if plain else "capped")
         if residual is None:

@@ -22,15 +22,13 @@ class Pooling(NamedTuple):
 
     @classmethod
     def of(cls, filters: Filters, across: Window, lanes: int) -> "Pooling":
-        """The scales are made positive, so that the largest sum gives the largest output."""
-        kernel = filters.kernel * np.copysign(1, filters.scale)[:, None, None, None]
-        rows = POOLED
-        if 2 * len(kernel) <= lanes and across.stride == across.dilation == 1:
-            kernel, rows = _in_halves(kernel, lanes), POOLED_IN_HALVES
-            across = Window(across.outputs // 2, across.taps + 1, 2, across.margin)
-        spare = 0, len(kernel) - len(filters.scale)
-        rising = Filters(kernel, np.pad(abs(filters.scale), spare), np.pad(filters.bias, spare))
-        return cls(rising, across, rows)
+        """The plain way, unless the filters leave half of a vector free."""
+        if 2 * len(filters.bias) > lanes or not across.stride == across.dilation == 1:
+            return cls(filters, across, POOLED)
+        bias = np.pad(filters.bias, (0, lanes - len(filters.bias)))
+        both = Filters(_in_halves(filters.kernel, lanes), bias)
+        wider = Window(across.outputs // 2, across.taps + 1, 2, across.margin)
+        return cls(both, wider, POOLED_IN_HALVES)
 
     def gathered(self, table: Array) -> Array:
         """The convolution's table, with the rows of each of the pool's windows together."""

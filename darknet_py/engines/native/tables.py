@@ -94,12 +94,14 @@ class Runs:
             in_row = np.minimum(numbers % self.row_length, numbers - pixels.start)
             firsts = numbers[in_row % RUN == 0]
             runs = np.stack([firsts, np.append(firsts[1:], pixels.stop)], 1).astype(np.int32)
+            # They go down the map, since then most of their inputs were only just read.
+            runs = runs[np.argsort(firsts % self.row_length, kind="stable")]
             # Each input is looked up as a tap of the last pixel that reads it.
             places = np.arange(span(self.size, self.stride))
             readers = np.minimum(places // self.stride, np.diff(runs) - 1)
             taps = np.minimum(places - readers * self.stride, self.size - 1)
             rows = np.arange(0, self.table.shape[1], self.size)[:, None]
-            inputs = self.table[(firsts[:, None] + readers)[:, None], rows + taps[:, None]]
+            inputs = self.table[(runs[:, :1] + readers)[:, None], rows + taps[:, None]]
             self._parts[key] = runs - pixels.start, inputs.reshape(len(runs), -1)
         return self._parts[key]
 
