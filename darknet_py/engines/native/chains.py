@@ -66,21 +66,28 @@ class Chains:
             for maker, reader in neighbours
             if readers[maker.index] == [reader.index] and has_enough_pixels(maker, threads)
         }
+        # These start a stage in any case, so they can be made ahead together with their reader.
+        leading = {
+            node.index
+            for node in working
+            if node.index in private and _is_direct(node) and not is_pointwise(node)
+        }
         self.rings: dict[int, Window] = {}  # each with its reader's window down the map
         for maker, reader in neighbours:
-            # It would start a stage, so that its own source could not be a band.
-            loses = maker.sources[0] in private and maker.shape.total <= maker.inputs[0].total
-            if maker.index in private and not loses and (window := self._ring(maker, reader)):
+            # A ring's maker starts a stage, so the map before it is then whole, in place of its own.
+            spoils_band = maker.sources[0] in private - leading
+            gains = not spoils_band or maker.shape.total > maker.inputs[0].total
+            if maker.index in private and gains and (window := self._ring(maker, reader)):
                 self.rings[maker.index] = window
 
         self.joining: set[int] = set()  # the layers that share the stage of the one before
         self.bands: list[int] = []
         for maker, reader in neighbours:
+            starts_ring = reader.index in self.rings and maker.index not in leading
+            by_tiles = winograd_pays(maker)
             if maker.index in self.rings:
                 self.joining.add(reader.index)
-            elif is_pointwise(reader) and reader.index not in self.rings:
-                if winograd_pays(maker):  # its tasks are tiles, not runs of pixels
-                    continue
+            elif is_pointwise(reader) and not starts_ring and not by_tiles:
                 self.joining.add(reader.index)
                 can_band = isinstance(maker.section, Convolutional | Maxpool | Sam)
                 if maker.index in private and can_band and _is_direct(reader):

@@ -1,4 +1,4 @@
-"""The end of most kernels: sums get their bias, and are activated and stored, as a `calls.Output` says."""
+"""The end of most kernels: sums are finished and stored, as a `calls.Output` says."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator

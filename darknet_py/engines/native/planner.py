@@ -1,7 +1,7 @@
 """Turns a plan's layers into stages of calls. Nothing is compiled: it is all slicing of arrays."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -51,7 +51,7 @@ class Planner:
         )
         self._tables: dict[object, Array] = {}
         self._chain: list[ByPixels] = []  # the layers of the stage that is being gathered
-        self._feed: tuple[Ring, ByPixels] | None = None  # a ring that they read, and its maker
+        self._feed: tuple[Ring, list[ByPixels]] | None = None  # their ring, and its makers
         self._clearing: list[Call] = []
 
     def add(self, index: int, work: ByPixels | list[Stage]) -> None:
@@ -65,10 +65,11 @@ class Planner:
         if not isinstance(work, ByPixels):
             for stage in work:
                 self._add_stage(stage)
-        elif index in self.layout.rings:
-            self._feed = self.layout.rings[index], work
-        else:
-            self._chain.append(work)
+            return
+        self._chain.append(work)
+        if index in self.layout.rings:
+            self._feed = self.layout.rings[index], self._chain
+            self._chain = []
 
     def end_stage(self) -> None:
         """Share out the layers that were gathered so far."""
@@ -77,14 +78,10 @@ class Planner:
         elif chain := self._chain:
             work = sum(each.work for each in chain)
             shares = self.shares(chain[0].pixels, work, min(each.most for each in chain))
-            self._add_stage(list(self._chained(pixels)) for pixels in shares)
+            self._add_stage(_through(chain, pixels) for pixels in shares)
         self._chain, self._feed = [], None
 
-    def _chained(self, pixels: slice) -> Iterator[Call]:
-        for layer in self._chain:
-            yield from layer.calls(pixels)
-
-    def _fed_tasks(self, ring: Ring, maker: ByPixels) -> Stage:
+    def _fed_tasks(self, ring: Ring, makers: list[ByPixels]) -> Stage:
         """A task takes whole rows. Those of the ring that two tasks need are made by both."""
         rows = ring.window.outputs
         row_length = self._chain[0].pixels // rows
@@ -94,8 +91,8 @@ class Planner:
             task: list[Call] = []
             for lacking, own in ring.steps(share):
                 for pixels in lacking:
-                    task += maker.calls(pixels)
-                task += self._chained(slice(own.start * row_length, own.stop * row_length))
+                    task += _through(makers, pixels)
+                task += _through(self._chain, slice(own.start * row_length, own.stop * row_length))
             yield task
 
     def _clear(self, index: int) -> list[Call]:
@@ -153,6 +150,10 @@ class Planner:
     def for_all_threads(self, tasks: int) -> int:
         """Rounded up, so that each thread gets as many."""
         return math.ceil(tasks / self.threads) * self.threads
+
+
+def _through(chain: list[ByPixels], pixels: slice) -> list[Call]:
+    return [call for layer in chain for call in layer.calls(pixels)]
 
 
 def split(total: int, count: int) -> list[slice]:
