@@ -4,6 +4,7 @@ import gc
 import math
 import os
 import pickle
+import re
 import sys
 import threading
 import time
@@ -508,3 +509,25 @@ threading.Thread(target=late).start()
 @pytest.mark.parametrize(("engine", "interrupts"), [("native", "2000"), ("torch", "50")])
 def test_a_detector_works_after_interrupts_and_after_the_main_thread(engine, interrupts):
     assert run_python("-c", INTERRUPTED, engine, interrupts).stdout == "9 True\n"
+
+
+@pytest.mark.parametrize("engine", ["native", "torch"])
+@pytest.mark.parametrize(
+    ("layers", "left"),
+    [
+        ("LINEAR(20) LINEAR(30) [conv] filters=9 activation=leaky", [0, 3]),
+        ("LINEAR(2) [conv] filters=30", [0, 1, 2]),  # a bottleneck is cheaper as it is
+        ("LINEAR(20) [conv] filters=20 [shortcut] from=-2", [0, 1, 2]),
+        ("LINEAR(20) [conv] filters=9 padding=1", [0, 1, 2]),  # the padding has no bias
+        ("[conv] filters=20 activation=leaky [conv] filters=9", [0, 1, 2]),
+    ],
+)
+def test_a_linear_layer_is_merged_into_the_next(engine, layers, left):
+    layers = re.sub(
+        r"LINEAR\((\d+)\)", r"[conv] filters=\1 batch_normalize=1 activation=linear", layers
+    )
+    words = f"[net] width=9 height=7 channels=3 [conv] filters=12 {layers}"
+    net = with_random_weights(resolve(dk.Cfg("\n".join(words.split()))))
+    assert sorted(Plan.of(load(net)).for_pixels().filters) == left
+    pixels = pixels_for(net)
+    assert_close(dk.Classifier(net, engine=engine).engine(pixels), plain_output(net, pixels), 2e-5)

@@ -1,5 +1,6 @@
 """The network rewritten for speed. Every engine starts from this, and it needs no torch."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -70,14 +71,14 @@ class Plan:
 
     def for_pixels(self) -> "Plan":
         """For images at the cfg's size. If it can, the first convolution takes OpenCV's pixels."""
-        plan = replace(self, graph=_simplify_pools(self.graph))
+        plan = _merge_linear(replace(self, graph=_simplify_pools(self.graph)))
         first = self.graph.nodes[0].section
         if not isinstance(first, Convolutional) or first.xnor or first.groups > 1:
             return plan
         own = self.filters[0]
         reordered = own.kernel[:, rgb_order(self.spec.input.channels)]
         scaled = Filters(reordered / np.float32(255), own.bias)
-        return replace(plan, filters=self.filters | {0: scaled}, takes_pixels=True)
+        return replace(plan, filters=plan.filters | {0: scaled}, takes_pixels=True)
 
     def weights(self) -> Weights:
         """The tensors of `graph`, with each scale multiplied into its kernel."""
@@ -122,6 +123,39 @@ def _emptied(node: Node[Layer]) -> Node[Layer]:
         inputs=node.inputs[:1],
         shape=node.inputs[0],
     )
+
+
+def _merge_linear(plan: Plan) -> Plan:
+    """A linear 1x1 convolution and the 1x1 after it are one, if that takes fewer multiplies."""
+    graph, filters = plan.graph, dict(plan.filters)
+    readers = Counter(source for node in graph.nodes for source in node.sources)
+    for index in range(1, len(graph.nodes) - 1):  # layer 0 stays, to take the pixels
+        first, second = graph.nodes[index : index + 2]
+        if not (_mixes_channels(first) and _mixes_channels(second) and readers[index] == 1):
+            continue
+        before, between, after = (
+            first.inputs[0].channels,
+            first.shape.channels,
+            second.shape.channels,
+        )
+        linear = getattr(first.section, "activation", None) == "linear"
+        if linear and before * after < between * (before + after):
+            inner, outer = filters.pop(index), filters[index + 1]
+            outer_kernel = outer.kernel[:, :, 0, 0]
+            kernel = outer_kernel @ inner.kernel[:, :, 0, 0]
+            bias = outer_kernel @ inner.bias + outer.bias
+            filters[index + 1] = Filters(kernel[:, :, None, None], bias)
+            merged = replace(second, sources=first.sources, inputs=first.inputs)
+            graph = _with_nodes(graph, [_emptied(first), merged])
+    return replace(plan, graph=graph, filters=filters)
+
+
+def _mixes_channels(node: Node[Layer]) -> bool:
+    """Whether it multiplies each pixel by one matrix, and then at most activates."""
+    section = node.section
+    if type(section) is not Convolutional or section.xnor or section.antialiasing:
+        return False
+    return (section.size, section.margin, section.groups, section.strides) == (1, 0, 1, (1, 1))
 
 
 def _plain_pools(graph: Graph) -> list[Node[Maxpool]]:
