@@ -13,7 +13,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from numpy.typing import NDArray
 
 from . import toom_cook
-from .processor import LONGEST_TILE, LONGEST_TURN, MOST_ROWS
+from .processor import LONGEST_TURN, MOST_ROWS, TILE_ROWS
 
 M = TypeVar("M")  # a matrix
 N = TypeVar("N")  # a whole number
@@ -98,7 +98,7 @@ class Pointwise(NamedTuple, Generic[M, N]):
     @staticmethod
     def takes(source: Array) -> bool:
         """Else `Convolve` must do it."""
-        return len(source) >= LONGEST_TILE and source.shape[1] % LONGEST_TURN == 0
+        return len(source) >= TILE_ROWS and source.shape[1] % LONGEST_TURN == 0
 
     def check(self: "Pointwise[Any, Any]", width: int) -> None:
         """Raise if the kernel would leave these arrays."""

@@ -74,7 +74,7 @@ class Chains:
         }
         self.rings: dict[int, Window] = {}  # each with its reader's window down the map
         for maker, reader in neighbours:
-            # A ring's maker starts a stage, so the map before it is then whole, in place of its own.
+            # A ring's maker starts a stage, so the map before it must then be whole.
             spoils_band = maker.sources[0] in private - leading
             gains = not spoils_band or maker.shape.total > maker.inputs[0].total
             if maker.index in private and gains and (window := self._ring(maker, reader)):

@@ -4,8 +4,8 @@ from functools import reduce
 
 from . import calls
 from .finishing import store_tile, tile_from
-from .language import Code, Int, Matrix, Pointer, Variable, Vector
-from .processor import channels_per_turn, tile_pixels
+from .language import Code, Int, Matrix, Pointer, Vector
+from .processor import TILE_ROWS, channels_per_turn, tile_pixels
 
 
 def convolve(code: Code, call: calls.Convolve[Matrix, Int], width: int, pooled: int) -> None:
@@ -27,16 +27,16 @@ def convolve(code: Code, call: calls.Convolve[Matrix, Int], width: int, pooled: 
         for first in code.range(count, together):
             pixels = [call.chosen.at(0, n).load_index() for n in tile_from(first, count, together)]
             rows = [pixel * pooled + part for pixel in pixels for part in range(pooled)]
-            sums = [code.variable(code.constant(0, width)) for _ in rows]
+            sums = _Sums(code, len(rows), width)
             for tap in code.range(call.table.columns):
                 inputs = [call.source.at(call.table.at(row, tap).load_index()) for row in rows]
                 weights = call.weights.at(block, tap * call.source.columns * width)
                 for channels in code.runs(
                     call.source.columns, channels_per_turn(code.lanes, width)
                 ):
-                    _accumulate(sums, inputs, weights, channels)
+                    sums.add(inputs, weights, channels)
                     upcoming.fetch(len(channels))
-            values = [total.value for total in sums]
+            values = sums.values()
             largest = [
                 reduce(Vector.at_least, values[n : n + pooled]) for n in range(0, len(rows), pooled)
             ]
@@ -48,32 +48,48 @@ def convolve(code: Code, call: calls.Convolve[Matrix, Int], width: int, pooled: 
 def pointwise(code: Code, call: calls.Pointwise[Matrix, Int], width: int) -> None:
     """As `convolve`, with one tap and no table. The next pixels are fetched meanwhile, too."""
     source, turn = call.source, channels_per_turn(code.lanes, width)
-    together = tile_pixels(code.lanes, width)
     for block in code.range(call.weights.rows):
-        upcoming = _Upcoming(call.weights.at(block + 1), width, source.rows.divided_up(together))
-        for start in code.range(source.rows, together):
-            first = start.at_most(source.rows - together)  # the last tile may repeat some pixels
-            pixels = [first + row for row in range(together)]
+        upcoming = _Upcoming(call.weights.at(block + 1), width, source.rows.divided_up(TILE_ROWS))
+        for start in code.range(source.rows, TILE_ROWS):
+            first = start.at_most(source.rows - TILE_ROWS)  # the last tile may repeat some pixels
+            pixels = [first + row for row in range(TILE_ROWS)]
             inputs = [source.at(pixel) for pixel in pixels]
-            sums = [code.variable(code.constant(0, width)) for _ in pixels]
+            sums = _Sums(code, TILE_ROWS, width)
             for channel in code.range(source.columns, turn):
                 channels = [channel + offset for offset in range(turn)]
-                _accumulate(sums, inputs, call.weights.at(block), channels)
+                sums.add(inputs, call.weights.at(block), channels)
                 upcoming.fetch(turn)
-                if width > code.lanes:  # else loads limit the speed, and prefetches count as loads
-                    source.at(first + together, channel * together).prefetch(level=1)
-            store_tile(code, call.output, block * width, pixels, [total.value for total in sums])
+                source.at(first + TILE_ROWS, channel * TILE_ROWS).prefetch(level=1)
+            store_tile(code, call.output, block * width, pixels, sums.values())
 
 
-def _accumulate(
-    sums: list[Variable[Vector]], inputs: list[Pointer], weights: Pointer, channels: list[Int]
-) -> None:
-    """Each weight is loaded once, for all the pixels."""
-    width = sums[0].value.width
-    for channel in channels:
-        weight = (weights + channel * width).load(width)
-        for total, start in zip(sums, inputs, strict=True):
-            total.value += (start + channel).broadcast(width) * weight
+class _Sums:
+    """Those of some rows and one block of filters.
+
+    A block of one register would load an input for each multiply, and loads would limit its speed.
+    Where there are registers to spare, it loads two channels at once, and keeps two sums a filter.
+    """
+
+    def __init__(self, code: Code, rows: int, width: int) -> None:
+        self.code, self.width = code, width
+        self.paired = width == code.lanes == 16
+        size = 2 * width if self.paired else width
+        self.sums = [code.variable(code.constant(0, size)) for _ in range(rows)]
+
+    def add(self, inputs: list[Pointer], weights: Pointer, channels: list[Int]) -> None:
+        """For neighbouring channels. Each weight is loaded once, for all the rows."""
+        together = 2 if self.paired else 1
+        for first in range(0, len(channels), together):
+            own = channels[first : first + together]
+            weight, *second = ((weights + each * self.width).load(self.width) for each in own)
+            if self.paired:
+                weight = weight.paired(second[0] if second else self.code.constant(0, self.width))
+            for total, start in zip(self.sums, inputs, strict=True):
+                total.value += (start + own[0]).broadcast(weight.width, len(own)) * weight
+
+    def values(self) -> list[Vector]:
+        """A vector for each row."""
+        return [each.value.pairs_added() if self.paired else each.value for each in self.sums]
 
 
 class _Upcoming:

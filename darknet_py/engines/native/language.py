@@ -10,7 +10,7 @@ when the kernel runs are `code.range`, `code.cases` and `code.when`:
 A `Vector` may be wider than a register. LLVM splits it into as many as it takes.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
@@ -127,8 +127,24 @@ class Vector(Value):
     def halves_swapped(self) -> "Vector":
         """The upper lanes, and then the lower ones."""
         lanes = [(lane + self.width // 2) % self.width for lane in range(self.width)]
-        order = ir.VectorType(INT32, self.width)(lanes)
-        return Vector(self.code, self.code.builder.shuffle_vector(self.ir, self.ir, order))
+        return self._picked(lanes)
+
+    def paired(self, other: "Vector") -> "Vector":
+        """Twice as wide: each lane of this, beside the same lane of the other."""
+        order = _order_of_pairs(self.width)
+        return self._picked([each for lane in order for each in (lane, lane + self.width)], other)
+
+    def pairs_added(self) -> "Vector":
+        """Half as wide again: the sum of each pair, in the lane that `paired` took it from."""
+        order = _order_of_pairs(self.width // 2)
+        firsts = [2 * order.index(lane) for lane in range(len(order))]
+        return self._picked(firsts) + self._picked([first + 1 for first in firsts])
+
+    def _picked(self, lanes: Sequence[int], other: "Vector | None" = None) -> "Vector":
+        """Those lanes of this vector, which the other's follow."""
+        order = ir.VectorType(INT32, len(lanes))(list(lanes))
+        picked = self.code.builder.shuffle_vector(self.ir, (other or self).ir, order)
+        return Vector(self.code, picked)
 
     def shifted_bits(self, places: int) -> "Vector":
         """The floats whose bits are these, moved to the left."""
@@ -145,6 +161,11 @@ class Vector(Value):
         return Value(self.code, builder.icmp_unsigned("!=", bits, mask(0)))
 
 
+def _order_of_pairs(width: int) -> list[int]:
+    """The lower half of each four lanes, and then the upper halves: x86 does that fastest."""
+    return sorted(range(width), key=lambda lane: lane % 4 // 2)
+
+
 class Pointer(Value):
     """To float32 or int32 values. Offsets count those values, not bytes."""
 
@@ -158,11 +179,9 @@ class Pointer(Value):
             self.code, self.code.builder.load(self.ir, align=4, typ=ir.VectorType(FLOAT, width))
         )
 
-    def broadcast(self, width: int) -> Vector:
-        """One float, in every lane."""
-        one = self.load(1).ir
-        first_lane = ir.VectorType(INT32, width)(None)
-        return Vector(self.code, self.code.builder.shuffle_vector(one, one, first_lane))
+    def broadcast(self, width: int, count: int = 1) -> Vector:
+        """So many floats, repeated over all the lanes."""
+        return self.load(count)._picked([lane % count for lane in range(width)])
 
     def store(self, vector: Vector) -> None:
         """The vector's floats from here on."""

@@ -13,7 +13,6 @@ from ...errors import DarknetError
 # A kernel keeps the sums of this many pixels by one block of filters in registers. Each weight
 # that it loads then serves six multiplies, which is enough to keep the multipliers busy.
 TILE_ROWS = 6
-LONGEST_TILE = 8  # where the registers allow it, and loads would else limit the speed
 LONGEST_TURN = 4  # channels
 MOST_ROWS = 9  # in Winograd's kernel: all the tiles of a 13x13 map
 
@@ -28,13 +27,11 @@ def channels_per_turn(lanes: int, width: int) -> int:
     return LONGEST_TURN if width == lanes else 2 if (width, lanes) == (32, 16) else 1
 
 
-def tile_pixels(lanes: int, width: int, pooled: int = 1) -> int:
+def tile_pixels(lanes: int, width: int, pooled: int) -> int:
     """The output pixels that are worked out together, if each is the largest of `pooled` sums."""
     if pooled == 1:
-        return LONGEST_TILE if width == lanes else TILE_ROWS
-    rows = (
-        LONGEST_TILE if width == lanes or (width, lanes) == (32, 16) else 4
-    )  # that the registers hold
+        return TILE_ROWS
+    rows = 8 if width == lanes or (width, lanes) == (32, 16) else 4  # that the registers hold
     return rows // pooled
 
 
