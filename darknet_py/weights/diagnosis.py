@@ -3,7 +3,6 @@
 import struct
 from itertools import accumulate
 
-from ..cfg.edit.classes import with_classes
 from ..cfg.graph import Graph
 from ..cfg.resolve import resolve
 from ..errors import DarknetError
@@ -39,6 +38,7 @@ def whole_layers(graph: Graph, body: int) -> int | None:
 
 def fitting_classes(graph: Graph, body: int) -> int | None:
     """Another class count, with which this cfg would take exactly `body` bytes."""
+    from ..cfg.edit.classes import with_classes  # a file that fits is read without the editor
 
     def length(classes: int) -> int:
         return 4 * resolve(with_classes(graph.cfg, classes)).floats

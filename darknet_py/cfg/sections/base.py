@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import FrozenInstanceError, dataclass, field
+from dataclasses import FrozenInstanceError, dataclass, field, fields
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, dataclass_transform
 
 from ...errors import Severity
@@ -107,11 +107,11 @@ def norm_tensors(channels: int) -> list[Stored]:
     return [Stored(f"norm.{name}", (channels,), role) for name, role in roles.items()]
 
 
-@dataclass_transform(frozen_default=True)
+@dataclass_transform(frozen_default=True, kw_only_default=True)
 def section_type(kind: type[T]) -> type[T]:
     """Make the class's annotations its keys. If it names a layer, cfgs can use it from now on."""
-    # It inherits all methods but __init__. Making them would take 20 ms of each start.
-    declared: Any = dataclass(repr=False, eq=False)(kind)
+    # It inherits all its methods. Making them would take 30 ms of each start.
+    declared: Any = dataclass(init=False, repr=False, eq=False)(kind)
     if "name" in vars(kind) and hasattr(kind, "module"):
         BY_NAME.update(dict.fromkeys((declared.name, *declared.aliases), declared))
     return declared
@@ -127,6 +127,12 @@ class Section:
     inert: ClassVar[str] = ""  # these change no result here
     unbuilt: ClassVar[str] = ""  # these would change the output, so they must be 0
     untrained: ClassVar[str] = ""  # these would change training, so they must be 0 to train
+
+    def __init__(self, **keys: Any) -> None:
+        defaults = {each.name: each.default for each in fields(self)}
+        if unknown := keys.keys() - defaults.keys():
+            raise TypeError(f"{type(self).__name__} has no key {min(unknown)}")
+        vars(self).update(defaults | keys)
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in vars(self):

@@ -64,9 +64,10 @@ class Program:
 
     def locate(self, matrix: Array) -> tuple[Space | None, int]:
         """Its space and its offset there in bytes; or for a constant, None and its address."""
+        owner = id(matrix.base)
         for space in self.spaces:
-            if start := space.starts.get(id(matrix.base)):
-                return space, address_of(matrix) - start
+            if owner in space.starts:
+                return space, address_of(matrix) - space.starts[owner]
         return None, address_of(matrix)
 
     def add_stage(self, tasks: Stage) -> None:
