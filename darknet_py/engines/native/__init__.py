@@ -1,6 +1,6 @@
 """Our own CPU engine: a few general kernels, compiled once for a processor, and a planner.
 
-    once for a processor    kernels, winograd --language--> LLVM --compiler--> cached machine code
+    once for a processor    the kernels --language--> LLVM --compiler--> cached machine code
     for each model          Plan --layout, planner--> checked calls --program--> words in memory
     for each image          the threads claim tasks of calls; numpy decodes the slots that pass
 
