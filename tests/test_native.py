@@ -531,3 +531,11 @@ def test_a_linear_layer_is_merged_into_the_next(engine, layers, left):
     assert sorted(Plan.of(load(net)).for_pixels().filters) == left
     pixels = pixels_for(net)
     assert_close(dk.Classifier(net, engine=engine).engine(pixels), plain_output(net, pixels), 2e-5)
+
+
+def test_a_head_may_read_the_image():
+    words = "[net] width=8 height=6 channels=6 [yolo] num=1 mask=0 classes=1 anchors=3,4"
+    net = with_random_weights(resolve(dk.Cfg("\n".join(words.split()))))
+    pixels = pixels_for(net)
+    engine = Native(Plan.of(load(net)).for_pixels(), HOST, 2)
+    assert_close(engine(pixels), plain_output(net, pixels), 2e-5)

@@ -3,6 +3,7 @@
 import pickle
 import re
 import sys
+from dataclasses import field
 from pathlib import Path
 from typing import Literal
 
@@ -198,3 +199,14 @@ def test_a_plug_in_as_windows_saves_it(cli, encoding):
     Path("own.py").write_bytes(source.encode(encoding))
     cli("summary", "shapes", "--plugin", "own.py")
     assert Path("ran").exists()
+
+
+def test_a_section_type_of_ones_own_is_a_whole_dataclass():
+    @section_type
+    class Own(Layer):
+        sizes: tuple[int, ...] = field(default_factory=tuple)
+
+        def __post_init__(self):
+            self.count = len(self.sizes)
+
+    assert (Own().sizes, Own(sizes=(3, 5)).count) == ((), 2)

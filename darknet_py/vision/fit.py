@@ -33,8 +33,8 @@ def fit(image: Image, placement: Placement) -> Pixels:
 def _resize(image: Image, size: Size, start: Size, shown: Size) -> Pixels:
     """The part of the resized image that begins at `start` and has the size `shown`.
 
-    It goes in strips, so that a large image is never held whole as floats. Most rows of a huge one
-    lie between two strips, and are never read.
+    It goes in strips, so that a large image is never held whole as floats. A strip of a huge one
+    is a single row, and the rows between two strips are then never read.
     """
     height, width, channels = image.shape
     step_x, step_y = (width - 1) / max(size[0] - 1, 1), (height - 1) / max(size[1] - 1, 1)

@@ -110,8 +110,10 @@ def norm_tensors(channels: int) -> list[Stored]:
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 def section_type(kind: type[T]) -> type[T]:
     """Make the class's annotations its keys. If it names a layer, cfgs can use it from now on."""
-    # It inherits all its methods. Making them would take 30 ms of each start.
-    declared: Any = dataclass(init=False, repr=False, eq=False)(kind)
+    # Making the methods would take 30 ms of each start, so they are inherited. Only a user's class
+    # gets an __init__ of its own, since it may have more than plain keys.
+    built_in = kind.__module__.startswith(f"{__package__}.")
+    declared: Any = dataclass(init=not built_in, repr=False, eq=False)(kind)
     if "name" in vars(kind) and hasattr(kind, "module"):
         BY_NAME.update(dict.fromkeys((declared.name, *declared.aliases), declared))
     return declared

@@ -50,7 +50,7 @@ def _is_direct(node: Node[Layer]) -> bool:
 
 
 class Chains:
-    """`working` are the layers that have work to do, and `readers` the readers of each map."""
+    """Its attributes hold the numbers of layers."""
 
     def __init__(
         self,
@@ -59,44 +59,50 @@ class Chains:
         processor: Processor,
         threads: int,
     ) -> None:
+        """`working` are the layers that have work to do, and `readers` the readers of each map."""
         self.processor, self.threads = processor, threads
         neighbours = list(pairwise(working))
-        private = {  # the maps that only the next layer reads
+        self.private = {  # only the next layer reads their maps
             maker.index
             for maker, reader in neighbours
             if readers[maker.index] == [reader.index] and has_enough_pixels(maker, threads)
         }
-        # These start a stage in any case, so they can be made ahead together with their reader.
-        leading = {
+        self.leading = {  # they start a stage in any case, and can be made ahead with their reader
             node.index
             for node in working
-            if node.index in private and _is_direct(node) and not is_pointwise(node)
+            if node.index in self.private and _is_direct(node) and not is_pointwise(node)
         }
-        self.rings: dict[int, Window] = {}  # each with its reader's window down the map
-        for maker, reader in neighbours:
-            # A ring's maker starts a stage, so the map before it must then be whole.
-            spoils_band = maker.sources[0] in private - leading
-            gains = not spoils_band or maker.shape.total > maker.inputs[0].total
-            if maker.index in private and gains and (window := self._ring(maker, reader)):
-                self.rings[maker.index] = window
+        self.rings = {  # each with its reader's window down the map
+            maker.index: window
+            for maker, reader in neighbours
+            if self._gains_as_ring(maker) and (window := self._ring(maker, reader))
+        }
+        joined = [(maker, reader) for maker, reader in neighbours if self._joins(maker, reader)]
+        self.joining = {reader.index for _, reader in joined}  # they share the stage before
+        self.bands = [maker.index for maker, reader in joined if self._is_band(maker, reader)]
 
-        self.joining: set[int] = set()  # the layers that share the stage of the one before
-        self.bands: list[int] = []
-        for maker, reader in neighbours:
-            starts_ring = reader.index in self.rings and maker.index not in leading
-            by_tiles = winograd_pays(maker)
-            if maker.index in self.rings:
-                self.joining.add(reader.index)
-            elif is_pointwise(reader) and not starts_ring and not by_tiles:
-                self.joining.add(reader.index)
-                can_band = isinstance(maker.section, Convolutional | Maxpool | Sam)
-                if maker.index in private and can_band and _is_direct(reader):
-                    self.bands.append(maker.index)
+    def _gains_as_ring(self, maker: Node[Layer]) -> bool:
+        """Unless it follows a leading layer, its source must then be whole, and not a band."""
+        if maker.index not in self.private or not _is_direct(maker):
+            return False
+        loses_band = maker.sources[0] in self.private - self.leading
+        widens = maker.shape.total > maker.inputs[0].total
+        return maker.shape.total >= RING_FROM * self.threads and (widens or not loses_band)
+
+    def _joins(self, maker: Node[Layer], reader: Node[Layer]) -> bool:
+        if maker.index in self.rings:
+            return True
+        if not is_pointwise(reader) or winograd_pays(maker):  # its tasks are tiles, not pixels
+            return False
+        return reader.index not in self.rings or maker.index in self.leading
+
+    def _is_band(self, maker: Node[Layer], reader: Node[Layer]) -> bool:
+        can_write = isinstance(maker.section, Convolutional | Maxpool | Sam)
+        can_read = is_pointwise(reader) and _is_direct(reader)
+        return maker.index in self.private and can_write and can_read
 
     def _ring(self, maker: Node[Layer], reader: Node[Any]) -> Window | None:
-        """The reader's window, if the map is better made just ahead of it."""
-        if not _is_direct(maker) or maker.shape.total < RING_FROM * self.threads:
-            return None
+        """The reader's window, if it can read a ring and the threads would repeat few rows."""
         section = reader.section
         if winograd_pays(reader):
             # At stride 1, a row of tiles is too few to repay the transform of the kernels.

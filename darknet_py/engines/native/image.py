@@ -22,7 +22,7 @@ class Image:
     def __init__(self, planner: Planner) -> None:
         self.planner = planner
         channels, height, width = planner.layout.shapes[INPUT]
-        first = planner.layout.nodes[0].section
+        first = planner.plan.graph.nodes[0].section
         self.padded: Shape | None = None
         plain = isinstance(first, Convolutional) and first.groups == first.dilation == 1
         if not plain or channels > FEW_CHANNELS:

@@ -39,7 +39,7 @@ class Part(NamedTuple):
 
 
 class Layout:
-    """The maps that the heads read last to the end."""
+    """Gives each map its place. Those that the heads read keep theirs until the run is over."""
 
     def __init__(self, graph: Graph, processor: Processor, program: Program, threads: int) -> None:
         outputs = graph.predicted_from
@@ -85,7 +85,10 @@ class Layout:
         )
 
     def source(self, index: int, first: int = 0, channels: int | None = None) -> Array:
-        """A layer's output or some of its channels, in whole vectors, under a row of zeros."""
+        """A layer's output or some of its channels, in whole vectors, under a row of zeros.
+
+        Of a ring, which has one reader, it is always all the channels.
+        """
         if index in self.rings:
             return self.rings[index].source
         shape = self.shapes[index]
@@ -228,11 +231,12 @@ class Layout:
 
     def _find_lives(self) -> dict[int, range]:
         """From the first layer that writes each matrix to the last that may run beside a reader."""
-        stage_ends, end = {}, None
-        for node in reversed(self.nodes):
-            stage_ends[node.index] = end = end or node.index
+        stages: list[list[int]] = [[]]
+        for node in self.nodes:
             if not (self.is_free(node) or node.index in self.chains.joining):
-                end = None
+                stages.append([])
+            stages[-1].append(node.index)
+        stage_ends = {index: stage[-1] for stage in stages for index in stage}
         lives: dict[int, range] = {}
         for index in self.shapes:
             if index in self.bands or index in self.rings:

@@ -10,7 +10,7 @@ import numpy as np
 from ...cfg.sections import Shape
 from ..native_support import CAPS, SLOPES, SMOOTH
 from ..plan import Plan
-from .calls import CURVES, Array, Output, Pool
+from .calls import CURVES, Array, Output, Pool, require
 from .compiler import kernels_for
 from .layout import Layout
 from .memory import LINE, allocate
@@ -68,6 +68,7 @@ class Planner:
             return
         self._chain.append(work)
         if index in self.layout.rings:
+            require(self._feed is None, "a stage has one ring")
             self._feed = self.layout.rings[index], self._chain
             self._chain = []
 
