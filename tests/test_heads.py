@@ -47,17 +47,6 @@ def test_resize_of_any_size_is_corner_aligned_bilinear(shape):
     assert np.abs(actual - expected[0].permute(1, 2, 0).numpy()).max() < 1e-3 + rounding
 
 
-@pytest.mark.parametrize("resize", ["stretch", "letterbox", "crop"])
-@pytest.mark.parametrize("shape", [(301, 120, 3), (20, 31, 1)])
-def test_strips_of_any_height_give_the_same_resize(resize, shape, monkeypatch):
-    image = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-    placement = Placement.of(shape[1::-1], (48, 64), resize)
-    whole = fit(image, placement)
-    for floats in (1, 300, 5000):
-        monkeypatch.setattr("darknet_py.vision.fit.STRIP_FLOATS", floats)
-        assert np.abs(fit(image, placement) - whole).max() < 0.01
-
-
 def assert_finds(found, boxes, scores):
     rows, classes = np.nonzero(scores)
     assert len(found) == len(rows) > 0

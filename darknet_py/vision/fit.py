@@ -10,7 +10,6 @@ from .pixels import Image
 Pixels = NDArray[np.float32]  # as an Image, with its 0..255 in floats
 
 GREY = 127.5
-STRIP_FLOATS = 500_000  # that one strip of the resize reads
 
 
 def fit(image: Image, placement: Placement) -> Pixels:
@@ -31,22 +30,19 @@ def fit(image: Image, placement: Placement) -> Pixels:
 
 
 def _resize(image: Image, size: Size, start: Size, shown: Size) -> Pixels:
-    """The part of the resized image that begins at `start` and has the size `shown`.
-
-    It goes in strips, so that a large image is never held whole as floats. A strip of a huge one
-    is a single row, and the rows between two strips are then never read.
-    """
-    height, width, channels = image.shape
+    """The part of the resized image that begins at `start` and has the size `shown`."""
+    height, width = image.shape[:2]
     step_x, step_y = (width - 1) / max(size[0] - 1, 1), (height - 1) / max(size[1] - 1, 1)
-    floats_per_row = width * channels * max(step_y, 1)
-    rows = max(int(STRIP_FLOATS / floats_per_row), 1)
+    warp = np.array([[step_x, 0, step_x * start[0]], [0, step_y, step_y * start[1]]])
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    resized = np.empty((shown[1], shown[0], channels), np.float32)
-    for first in range(0, shown[1], rows):
-        strip = resized[first : first + rows]
-        top = step_y * (start[1] + first)
-        bottom = top + step_y * (len(strip) - 1)
-        floats = image[int(top) : int(bottom) + 2].astype(np.float32)
-        warp = np.array([[step_x, 0, step_x * start[0]], [0, step_y, top % 1]])
-        cv2.warpAffine(floats, warp, (shown[0], len(strip)), strip, flags, cv2.BORDER_REPLICATE)
-    return resized
+    if step_y > 4:  # most rows of a large photograph are never read, so do not convert them
+        above, share = np.divmod(step_y * (start[1] + np.arange(shown[1])), 1)
+        upper, lower = (image.take(above.astype(int) + n, 0, mode="clip") for n in (0, 1))
+        floats = np.subtract(lower, upper, dtype=np.float32)
+        floats *= share.astype(np.float32)[:, None, None]
+        floats += upper
+        warp[1] = 0, 1, 0
+    else:
+        floats = image.astype(np.float32)
+    resized = cv2.warpAffine(floats, warp, shown, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+    return resized.reshape(shown[1], shown[0], -1)  # type: ignore[return-value]
