@@ -8,12 +8,15 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from support import ROOT, SCENE, TINY, assert_same_detections
 from torch import nn
 
 import darknet_py as dk
 from darknet_py.engines.base import rgb_planes
 from darknet_py.predict.base import fit_all
+from darknet_py.weights.old_checkpoint import read_old_checkpoint
 
 PORTS = {
     "PyTorch-YOLOv3": ("conv_{}", "batch_norm_{}", 1e-5),
@@ -59,6 +62,24 @@ def test_a_ports_checkpoint_gives_its_outputs(cli, port, old_format):
     assert "5 found" in cli("detect", TINY[0], "best.pt", SCENE).out
 
 
+def test_the_old_format_keeps_views_half_precision_and_parameters():
+    whole = torch.arange(24.0).view(2, 3, 4)
+    state = {"part": whole[1:, :, 1:3], "turned": whole.mT, "half": whole.half()}
+    state |= {"learnt": nn.Parameter(whole + 1), "count": torch.tensor(7)}
+    torch.save({"model": state}, "a.pt", _use_new_zipfile_serialization=False)
+    with open("a.pt", "rb") as file:
+        read = read_old_checkpoint(file)["model"]
+    assert {n: a.tolist() for n, a in read.items()} == {n: t.tolist() for n, t in state.items()}
+
+
+@given(st.floats(0.001, 0.9999))
+def test_a_cut_file_of_the_old_format_is_refused(share):
+    torch.save(ported("ultralytics")[1], "a.pt", _use_new_zipfile_serialization=False)
+    os.truncate("a.pt", int(share * os.path.getsize("a.pt")))
+    with pytest.raises(dk.DarknetError, match="not a whole state"):
+        dk.Darknet(TINY[0], "a.pt")
+
+
 def test_our_own_state_starts_a_run_with_other_classes(base):
     dk.edit(TINY[0], "five.cfg", weights=TINY[1], classes=5)
     torch.save(dk.Darknet("five.cfg", "five.weights").state_dict(), "state.pth")
@@ -80,8 +101,10 @@ class RunsCode:
         (lambda s: {k: v for k, v in s.items() if ".0." not in k}, "the file has none"),
     ],
 )  # fmt: skip
-def test_a_checkpoint_that_does_not_fit(change, cause):
-    torch.save(change(ported("PyTorch-YOLOv3")[1]), "a.pth")
+@pytest.mark.parametrize("old_format", [False, True])
+def test_a_checkpoint_that_does_not_fit(change, cause, old_format):
+    state = change(ported("PyTorch-YOLOv3")[1])
+    torch.save(state, "a.pth", _use_new_zipfile_serialization=not old_format)
     with pytest.raises(dk.DarknetError, match=cause):
         dk.Darknet(TINY[0], "a.pth")
     assert not Path("ran").exists()

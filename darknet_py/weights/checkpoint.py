@@ -13,8 +13,9 @@ from ..cfg.graph import Graph
 from ..cfg.sections import AnchorHead, Maxpool
 from ..errors import DarknetError, Problem, explaining_memory, warn
 from ..files import StrPath
+from .old_checkpoint import START, read_old_checkpoint
 
-STARTS = b"PK\x03\x04", b"\x80\x02\x8a\x0a"  # of torch.save's present and former formats
+STARTS = b"PK\x03\x04", START  # of torch.save's present and former formats
 EPSILON = 1e-5  # what Darknet's batch norm adds to a variance before it takes the root
 
 
@@ -52,26 +53,30 @@ def read_checkpoint(file: BinaryIO) -> Checkpoint:
     for name, tensor in state.items():
         if name.endswith(UNNEEDED):
             continue
-        if (head := ANCHORS.fullmatch(name)) and hasattr(tensor, "numpy"):
+        if hasattr(tensor, "numpy"):
+            tensor = tensor.detach().float().numpy()
+        is_tensor = isinstance(tensor, np.ndarray)
+        if (head := ANCHORS.fullmatch(name)) and is_tensor:
             anchors[int(head[1])] = tensor.flatten().tolist()
             continue
-        place = _place(name, port) if hasattr(tensor, "numpy") else None
+        place = _place(name, port) if is_tensor else None
         if not place:
             hint = "those of PyTorch-YOLOv3 and of ultralytics' cfg-based yolov3 can be read"
             message = f"this checkpoint holds '{name[:60]}', which no cfg layer has"
             raise DarknetError.at(Path(file.name), message, hint)
-        arrays[place] = tensor.detach().float().contiguous().numpy()
+        arrays[place] = np.require(tensor, np.float32, ["C", "ALIGNED"])
         if port and place[1] == "norm.running_var":
             arrays[place] = arrays[place] + np.float32(port.epsilon - EPSILON)
     return Checkpoint(arrays, anchors, port)
 
 
 def _state(file: BinaryIO) -> dict[str, Any]:
-    torch = import_module("torch")  # no other weights file needs it
+    file.seek(0)
+    read = read_old_checkpoint if file.read(len(START)) == START else _read_archive
+    file.seek(0)
     try:
-        with explaining_memory(), torch.serialization.safe_globals(_numpy_numbers()):
-            file.seek(0)
-            state = torch.load(file, "cpu", weights_only=True)
+        with explaining_memory():
+            state = read(file)
     except DarknetError:
         raise
     except Exception:  # a damaged pickle raises nearly anything
@@ -83,6 +88,12 @@ def _state(file: BinaryIO) -> dict[str, Any]:
         hint = "in the program that wrote it, save torch.save(model.state_dict(), ...)"
         raise DarknetError.at(Path(file.name), message, hint)
     return state
+
+
+def _read_archive(file: BinaryIO) -> Any:
+    torch = import_module("torch")  # no other weights file needs it
+    with torch.serialization.safe_globals(_numpy_numbers()):
+        return torch.load(file, "cpu", weights_only=True)
 
 
 def _numpy_numbers() -> list[Any]:
