@@ -150,6 +150,18 @@ def test_a_failed_write_is_an_error_in_every_container(cli, encoder, suffix):
     assert "cannot write" in printed.err and not os.path.exists(f"cut{suffix}")
 
 
+@needs_ffmpeg
+def test_a_remark_of_one_of_ffmpegs_libraries_is_no_error(cli, monkeypatch):
+    noisy = Path("bin/ffmpeg").absolute()
+    noisy.parent.mkdir()
+    remark = "libtinfo.so.6: no version information available"
+    noisy.write_text(f'#!/bin/sh\necho {remark} >&2\nexec {shutil.which("ffmpeg")} "$@"\n')
+    noisy.chmod(0o755)
+    monkeypatch.setenv("PATH", str(noisy.parent), prepend=os.pathsep)
+    cli("detect", *TINY, write_video("a.avi"), "--out", "out")
+    assert properties("out/a.mp4")[0] == 6
+
+
 def test_a_slow_reader_gets_the_newest_frame(detector):
     with Camera() as camera:
         stream = detector.stream(f"http://{camera.host}/video")

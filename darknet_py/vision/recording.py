@@ -5,6 +5,7 @@ takes only even sizes and a constant rate.
 """
 
 import math
+import re
 import shutil
 import struct
 import subprocess
@@ -31,6 +32,8 @@ H264 = "libx264 -preset superfast -crf 23"
 VP9 = "libvpx-vp9 -deadline realtime -cpu-used 8 -row-mt 1 -crf 32 -b:v 0"
 OPENCV_PIXELS = 2_500_000  # that its VP9 encodes in a second, with time to spare
 ENDED_BY_SIGNAL = 255  # ffmpeg has then finished its file. A service manager signals all processes
+# The libraries that it loads print remarks of their own, which have no such level.
+LOGGED_ERROR = re.compile(r"\[(?:error|fatal|panic)\] (.*)")
 
 
 @contextmanager
@@ -86,7 +89,7 @@ def _ffmpeg_options(suffix: str, fps: float, size: Size) -> str:
 def _through_ffmpeg(file: Path, fps: float, size: Size) -> Iterator[Append]:
     """Frames reach it as IVF, the simplest format that gives each its time."""
     options = _ffmpeg_options(file.suffix.lower(), fps, size)
-    command = f"ffmpeg -v error -y -f ivf -i - {options}".split()
+    command = f"ffmpeg -v level+error -y -f ivf -i - {options}".split()
     last_tick = -1
 
     def append(frame: Image, seconds: float) -> None:
@@ -100,9 +103,13 @@ def _through_ffmpeg(file: Path, fps: float, size: Size) -> Iterator[Append]:
             if process.wait() != ENDED_BY_SIGNAL:
                 raise failure() from None
 
-    def failure() -> OSError:
+    def first_error() -> str | None:
         complaints.seek(0)
-        said = complaints.readline().decode(errors="replace").strip()
+        found = LOGGED_ERROR.search(complaints.read().decode(errors="replace"))
+        return found[1].strip() if found else None
+
+    def failure() -> OSError:
+        said = first_error()
         return OSError(f"ffmpeg says: {said}" if said else "ffmpeg was stopped; is the disk full?")
 
     with tempfile.TemporaryFile() as complaints:
@@ -125,7 +132,7 @@ def _through_ffmpeg(file: Path, fps: float, size: Size) -> Iterator[Append]:
                 pipe.close()
             status = process.wait()
         # Some versions have the status 0 when the end of the file cannot be written.
-        if status not in (0, ENDED_BY_SIGNAL) or (not status and complaints.tell()):
+        if status not in (0, ENDED_BY_SIGNAL) or (not status and first_error()):
             raise failure()
 
 
