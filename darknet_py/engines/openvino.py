@@ -169,9 +169,8 @@ def _convert(model: Plan) -> Any:
     example = torch.zeros(1, height, width, channels)
     module = Deployed(model)
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        # As a function, whose weights are constants: several times faster than as a module.
-        traced = torch.jit.trace(lambda x: module(x), example, check_trace=False)
-        return import_extra("openvino").convert_model(traced, input=[example.shape])
+        program = torch.export.export(module, (example,))
+        return import_extra("openvino").convert_model(program, input=[example.shape])
 
 
 def _quantize(converted: Any, calibration: Calibration) -> Any:
@@ -187,7 +186,7 @@ def _quantize(converted: Any, calibration: Calibration) -> Any:
             nncf.Dataset(samples),
             preset=nncf.QuantizationPreset.MIXED,
             subset_size=len(samples),
-            ignored_scope=nncf.IgnoredScope(_decode_operations(converted), validate=False),
+            ignored_scope=nncf.Scope(_decode_operations(converted), validate=False),
             advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=seven_bits),
         )
 
