@@ -1,12 +1,14 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: install demo test lint shapes
 
 install: .venv/installed
 
-.venv/installed: setup.cfg constraints.txt
-	$(PYTHON) -m venv .venv
+.venv/pyvenv.cfg: .python-version
+	$(PYTHON) -m venv --clear .venv
+
+.venv/installed: .venv/pyvenv.cfg setup.cfg constraints.txt
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	@# A server has no libGL, without which only OpenCV's headless build imports.
 	$(BIN)/python -c "import cv2" 2>/dev/null || \

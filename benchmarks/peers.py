@@ -5,6 +5,7 @@ import subprocess
 import sys
 import warnings
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -75,11 +76,16 @@ class PlainTorch:
         passed = rows[rows[:, 4] > 0.25].cpu().numpy()
         return to_detections(passed, self.spec, size, Sieve(), Origin())
 
-    def in_stock_openvino(self) -> Timer:
+    @cached_property
+    def exported(self) -> str:
+        """An ONNX file, from which both runtimes are converted."""
+        file = f"{self.name}.onnx"
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-            model = import_extra("openvino").convert_model(
-                self.net, example_input=self.example, input=[self.example.shape]
-            )
+            torch.onnx.export(self.net, (self.example,), file, dynamo=False)
+        return file
+
+    def in_stock_openvino(self) -> Timer:
+        model = import_extra("openvino").convert_model(self.exported)
         infer: Callable[..., object] = (
             core().compile_model(model, "CPU", settings("float32")).create_infer_request().infer
         )
@@ -91,10 +97,8 @@ class PlainTorch:
         import pnnx
 
         if not os.path.exists(f"{self.name}.ncnn.bin"):
-            with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-                torch.jit.trace(self.net, self.example).save(f"{self.name}.pt")
             outputs = [f"ncnn{kind}={self.name}.ncnn.{kind}" for kind in ("param", "bin")]
-            words = [f"{self.name}.pt", f"inputshape={list(self.example.shape)}".replace(" ", "")]
+            words = [self.exported, f"inputshape={list(self.example.shape)}".replace(" ", "")]
             converter = Path(pnnx.__file__).with_name("pnnx")
             subprocess.run([converter, *words, *outputs, "fp16=0"], check=True, capture_output=True)
         net = ncnn.Net()

@@ -6,7 +6,7 @@ input, a gate that no score exceeds (as a rule, objectness), then the scores.
 """
 
 import math
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from .cfg import sections
 from .cfg.graph import Node
 
 Values = Any  # a numpy array or a torch tensor
-S = TypeVar("S", bound=sections.AnchorHead, covariant=True)
-Y = TypeVar("Y", bound=sections.Yolo, covariant=True)
 
 
 class Library:
@@ -53,7 +51,7 @@ class Grid(NamedTuple):
     size: Values  # (2,): columns and rows
 
 
-class Decoder(Generic[S]):
+class Decoder[S: sections.AnchorHead]:
     """The decode that all anchor heads share. A subclass changes the parts that differ."""
 
     def __init__(self, section: S, library: Library) -> None:
@@ -98,7 +96,7 @@ class Decoder(Generic[S]):
         return math.log(lower / (1 - lower)) if lower > 0 else -math.inf
 
 
-class YoloDecoder(Decoder[Y]):
+class YoloDecoder[Y: sections.Yolo](Decoder[Y]):
     """`[yolo]`, with `scale_x_y` and `new_coords`."""
 
     def squash(self, values: Values) -> Values:

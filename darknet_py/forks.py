@@ -12,11 +12,11 @@ from weakref import WeakSet
 inherited_modules: set[str] = set()  # in a forked child, those that its parent had imported
 
 _own = threading.local()
-_locks: "WeakSet[threading.RLock]" = WeakSet()  # one for each thread that has worked for us
-_held: "list[threading.RLock]" = []
+_locks: WeakSet[threading.RLock] = WeakSet()  # one for each thread that has worked for us
+_held: list[threading.RLock] = []
 
 
-def holding_off_forks() -> "threading.RLock":
+def holding_off_forks() -> threading.RLock:
     """A lock to hold while this thread works. A fork waits for it."""
     if not hasattr(_own, "lock"):
         _own.lock = threading.RLock()

@@ -146,6 +146,6 @@ def _identity(path: StrPath) -> tuple[int, int] | None:
     """Equal for all the names of one file: links, and other letter cases on some disks."""
     try:
         status = os.stat(path)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return status.st_dev, status.st_ino

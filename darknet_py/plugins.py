@@ -2,10 +2,11 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from annotationlib import Format, ForwardRef
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from types import UnionType
-from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, get_args, get_origin
+from typing import Any, ClassVar, Literal, NamedTuple, get_args, get_origin
 
 import torch
 from torch import Tensor, nn
@@ -19,12 +20,10 @@ from .errors import DarknetError
 from .extras import describe_failure
 from .nn.network import COUNTER
 
-T = TypeVar("T")
-
 KEY_TYPES = int, float, bool, str, tuple[int, ...], tuple[float, ...]
 
 
-def section(name: str) -> Callable[[T], T]:
+def section[T](name: str) -> Callable[[T], T]:
     """Register an `nn.Module` class as the section `[name]`.
 
     Its constructor takes the number of channels of each input, and then its keys, with defaults.
@@ -53,7 +52,7 @@ def section(name: str) -> Callable[[T], T]:
     return register
 
 
-def activation(name: str) -> Callable[[T], T]:
+def activation[T](name: str) -> Callable[[T], T]:
     """Register a function of a tensor, or a module without parameters, as `activation=name`.
 
     >>> activation("h_swish")(torch.nn.functional.hardswish)
@@ -84,7 +83,7 @@ def _checked_name(name: object, what: str) -> str:
 def _declaration(kind: type[nn.Module]) -> dict[str, Any]:
     """The attributes of the section's type, with a key for each of the constructor's defaults."""
     own_constructor = kind.__init__ is not nn.Module.__init__
-    parameters = inspect.signature(kind, eval_str=True).parameters if own_constructor else {}
+    parameters = _parameters(kind) if own_constructor else {}
     attributes: dict[str, Any] = {}
     types, arguments, channels = {}, {}, 0
     for name, parameter in parameters.items():
@@ -99,7 +98,7 @@ def _declaration(kind: type[nn.Module]) -> dict[str, Any]:
             channels = -1
         elif parameter.kind is not parameter.VAR_KEYWORD:
             channels += 1
-    maps = list(inspect.signature(kind.forward).parameters.values())[1:]
+    maps = list(_parameters(kind.forward).values())[1:]
     if len(maps) > 1 or maps[0].kind is maps[0].VAR_POSITIONAL:
         attributes["from_"] = key((), "the other layers to read", layer=True)
         types["from_"] = tuple[int, ...]
@@ -107,8 +106,17 @@ def _declaration(kind: type[nn.Module]) -> dict[str, Any]:
     return attributes | {"__annotations__": types, "__doc__": kind.__doc__, "maker": maker}
 
 
+def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """Their annotations may use names that are imported only for a type checker."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
+
+
 def _key_type(kind: type, parameter: inspect.Parameter) -> Any:
     stated, default = parameter.annotation, parameter.default
+    if isinstance(
+        stated, str
+    ):  # it is quoted, or its file has `from __future__ import annotations`
+        stated = ForwardRef(stated).evaluate(globals=inspect.unwrap(kind.__init__).__globals__)  # type: ignore[misc]
     if stated is parameter.empty:
         is_list = isinstance(default, tuple) and default
         stated = tuple[type(default[0]), ...] if is_list else type(default)  # type: ignore[misc]
@@ -146,7 +154,7 @@ class FromModule(Layer):
     maker: ClassVar[_Maker]
 
     @staticmethod
-    def module(node: Node["FromModule"]) -> nn.Module:  # type: ignore[override]
+    def module(node: Node[FromModule]) -> nn.Module:  # type: ignore[override]
         """The user's module, which gets copies of its inputs if it would change them."""
         module = node.section.maker.make(node.section, node.inputs)
         if _trace(node.section, node.inputs).in_place:

@@ -9,12 +9,10 @@ import os
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
-from typing import Any, Generic, TypeVar
-
-R = TypeVar("R")
+from typing import Any
 
 
-class Job(Generic[R]):
+class Job[R]:
     """A call that another thread makes, unless it is `cancelled` first."""
 
     def __init__(self, function: Callable[[], R]) -> None:
@@ -59,7 +57,7 @@ class Pool:
         for thread in self._threads:
             thread.start()
 
-    def submit(self, function: Callable[[], R]) -> Job[R]:
+    def submit[R](self, function: Callable[[], R]) -> Job[R]:
         """The call is made when a thread is free."""
         self._jobs.put(job := Job(function))
         return job

@@ -9,12 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from .pools import Job, lasting_threads
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 # Where versions 2 and 1 of Linux's control groups give a quota and its period.
 QUOTA_FILES = [
@@ -25,9 +21,7 @@ QUOTA_FILES = [
 
 def cores() -> int:
     """Those that this process may run on, within its container's CPU quota."""
-    allowed = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    allowed = os.process_cpu_count() or 1
     for files in QUOTA_FILES:
         with suppress(OSError, ValueError):  # there is no such file, or no quota
             quota, period = map(int, " ".join(Path(each).read_text() for each in files).split())
@@ -41,7 +35,7 @@ def threads() -> int:
     return min(int(limit), cores()) if limit.isdecimal() and int(limit) else cores()
 
 
-def ordered_map(
+def ordered_map[T, R](
     function: Callable[[T], R],
     items: Iterable[T],
     workers: int,
@@ -69,7 +63,7 @@ def ordered_map(
             job.wait()
 
 
-def batched(items: Iterable[T], size: int, urgent: Callable[[T], bool]) -> Iterator[list[T]]:
+def batched[T](items: Iterable[T], size: int, urgent: Callable[[T], bool]) -> Iterator[list[T]]:
     """An `urgent` item does not wait for its batch to fill."""
     batch: list[T] = []
     for item in items:

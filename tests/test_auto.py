@@ -214,7 +214,7 @@ def test_batches_made_ahead_are_the_same(base, monkeypatch, platform):
     monkeypatch.setattr("darknet_py.training.feeder.FORKS", platform == "linux")
     ahead = list(batches_ahead(loader, requests, 2, (range(3), largest_size(graph))))
     for ours, plain in zip(ahead, loader.batches(requests, 1), strict=True):
-        assert all(map(np.array_equal, ours, plain))
+        assert all(np.array_equal(*pair) for pair in zip(ours, plain, strict=True))
     (base / "images/shapes2.png").write_bytes((BASE / "images/shapes2.png").read_bytes()[:900])
     with pytest.raises(dk.DarknetError, match="shapes2.png"):
         list(

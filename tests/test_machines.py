@@ -112,12 +112,14 @@ def test_a_forked_child_is_refused_only_a_gpu(machine, monkeypatch, cards):
             devices.find_device("auto")
 
 
-@pytest.mark.skipif(gpus._is_gpu_build(), reason="needs a CPU build of torch")
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that finds no GPU")
 def test_a_gpu_beside_a_cpu_build_is_announced(monkeypatch, caplog):
+    assert gpus._is_gpu_build() == bool(torch.version.cuda or torch.version.hip)
+    monkeypatch.setattr(gpus, "_is_gpu_build", lambda: False)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     script = (
         "import sys, darknet_py as dk; from darknet_py import gpus;"
-        "gpus.NVIDIA_DRIVERS = (sys.executable,);"
+        "gpus.NVIDIA_DRIVERS = (sys.executable,); gpus._is_gpu_build = lambda: False;"
         "print(dk.Detector('shapes').engine.name, 'torch' in sys.modules)"
     )
     result = run_python("-c", script)

@@ -448,7 +448,7 @@ def test_threads_follow_affinity_quota_and_the_variable(monkeypatch, files, vari
     for number, text in enumerate(files):
         Path(f"{number}").write_text(f"{text}\n")
     monkeypatch.setattr(workers, "QUOTA_FILES", [["absent"], ["0", "1"][: len(files)]])
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16))
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 16)
     monkeypatch.setenv("OMP_NUM_THREADS", variable)
     assert workers.threads() == expected
 

@@ -210,3 +210,24 @@ def test_a_section_type_of_ones_own_is_a_whole_dataclass():
             self.count = len(self.sizes)
 
     assert (Own().sizes, Own(sizes=(3, 5)).count) == ((), 2)
+
+
+@pytest.mark.parametrize("first_line", ["", "from __future__ import annotations"])
+def test_annotations_may_name_what_only_a_type_checker_imports(first_line):
+    Path("own.py").write_text(f"""{first_line}
+from typing import Literal
+import darknet_py as dk, torch
+
+@dk.section("gain")
+class Gain(torch.nn.Module):
+    def __init__(self, channels: Count, by: float = 1, way: Literal["up", "down"] = "up") -> None:
+        super().__init__()
+        self.by = by
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.by
+""")
+    extras.load_plugin("own.py")
+    assert dk.Darknet(dk.Cfg(NET + "[gain]\nby=2.5\n")).graph.nodes[1].section.by == 2.5
+    with pytest.raises(dk.DarknetError, match="down"):
+        dk.Darknet(dk.Cfg(NET + "[gain]\nway=left\n"))

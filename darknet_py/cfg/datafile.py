@@ -30,7 +30,7 @@ class DataFile:
     mistyped: dict[str, Problem]  # by the key that was meant
 
     @classmethod
-    def read(cls, path: StrPath) -> "DataFile":
+    def read(cls, path: StrPath) -> DataFile:
         """Lines that set nothing draw a warning."""
         file = cls(Path(path), {}, {})
         warnings = []

@@ -23,7 +23,7 @@ class DataYaml:
     lines: dict[str, int]
 
     @classmethod
-    def read(cls, path: StrPath) -> "DataYaml":
+    def read(cls, path: StrPath) -> DataYaml:
         """Nothing in the file is run or downloaded."""
         import yaml
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Generic, Literal, TypeVar, cast
+from typing import Literal, cast
 
 from ..errors import DarknetError, Problem, Severity
 from .keys import keys_of
@@ -10,16 +10,13 @@ from .sections import AnchorHead, BoxHead, Convolutional, Head, Layer, Net, Rout
 from .sections.base import OWN_ACTIVATIONS
 from .syntax import Block, Cfg
 
-L = TypeVar("L", bound=Layer, covariant=True)
-K = TypeVar("K", bound=Layer)
-
 Resize = Literal["stretch", "letterbox", "crop"]  # how an image is fitted to the input
 
 INPUT = -1  # the index under which layer 0 finds the image
 
 
 @dataclass(frozen=True)
-class Node(Generic[L]):
+class Node[L: Layer]:
     """One layer: its section's keys, the layers that it reads, and the shapes in and out."""
 
     index: int
@@ -52,7 +49,7 @@ class Node(Generic[L]):
         groups = self.section.groups if isinstance(self.section, Convolutional) else 1
         return 1 < groups == self.inputs[0].channels == self.shape.channels
 
-    def with_section(self, section: K) -> "Node[K]":
+    def with_section[K: Layer](self, section: K) -> Node[K]:
         """A copy with these keys. It also tells a type checker which kind they are."""
         return cast("Node[K]", replace(self, section=section))  # type: ignore[arg-type]
 
@@ -66,7 +63,7 @@ class Graph:
     nodes: tuple[Node[Layer], ...]
     problems: tuple[Problem, ...]
 
-    def all(self, kind: type[K]) -> list[Node[K]]:
+    def all[K: Layer](self, kind: type[K]) -> list[Node[K]]:
         """The layers of this kind, or of a subclass of it, in order."""
         return [cast("Node[K]", node) for node in self.nodes if isinstance(node.section, kind)]
 
@@ -184,7 +181,7 @@ class Graph:
         """Whether its layers can run: no problem is an error."""
         return all(problem.severity != "error" for problem in self.problems)
 
-    def require_sound(self) -> "Graph":
+    def require_sound(self) -> Graph:
         """Raise all its errors together, if it has any."""
         if errors := [problem for problem in self.problems if problem.severity == "error"]:
             raise DarknetError(*errors)

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 from types import UnionType
-from typing import Any, Literal, NamedTuple, TypeVar, cast, get_args, get_origin
+from typing import Any, Literal, NamedTuple, cast, get_args, get_origin
 
 from ..errors import DarknetError, Problem, Severity
 from ..extras import load_installed_plugins
@@ -16,8 +16,6 @@ from ..paths import folders_around, locate
 from .sections.base import OWN_ACTIVATIONS, Activation, Fault, Rule, Section
 from .syntax import Block, Line
 from .tree import Tree
-
-S = TypeVar("S", bound=Section)
 
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
@@ -60,7 +58,9 @@ def misspelt(name: str, known: list[str]) -> str | None:
     return None if meant and meant in name and len(name) > len(meant) + 1 else meant
 
 
-def read_section(kind: type[S], block: Block, path: Path | None) -> tuple[S, list[Problem]]:
+def read_section[S: Section](
+    kind: type[S], block: Block, path: Path | None
+) -> tuple[S, list[Problem]]:
     """The section, with defaults in place of faulty values, and all that is wrong with it."""
     keys = keys_of(kind)
     values = {}

@@ -120,7 +120,7 @@ class Cfg:
     edited: bool = field(default=False, compare=False)  # it is no longer the file at `path`
 
     @classmethod
-    def read(cls, path: StrPath) -> "Cfg":
+    def read(cls, path: StrPath) -> Cfg:
         """The file may have any encoding and any line endings."""
         if Path(path).suffix in (".weights", ".data"):
             raise DarknetError.at(Path(path), "expected a cfg here", ORDER)
@@ -156,7 +156,7 @@ class Cfg:
                 blocks[-1].lines.append(line)
         return blocks
 
-    def with_values(self, changes: Mapping[int, Mapping[str, object]]) -> "Cfg":
+    def with_values(self, changes: Mapping[int, Mapping[str, object]]) -> Cfg:
         """Set keys, given by block number. A new key goes at the end of its block."""
         rows = split_lines(self.text)
         for number, values in changes.items():
@@ -172,7 +172,7 @@ class Cfg:
                     rows[last - 1] = self._ended(rows[last - 1]) + self._ended(f"{key}={value}")
         return replace(self, text="".join(rows), edited=True)
 
-    def with_appended(self, text: str) -> "Cfg":
+    def with_appended(self, text: str) -> Cfg:
         """With more text at the end, in the cfg's own line endings."""
         longer = self._ended(self.text) + text.replace("\n", self._newline)
         return replace(self, text=longer, edited=True)

@@ -15,7 +15,7 @@ class Tree:
     parents: tuple[int, ...]  # -1 for a root
 
     @classmethod
-    def read(cls, path: Path) -> "Tree":
+    def read(cls, path: Path) -> Tree:
         """Each line has a name, and its parent's number."""
         parents: list[int] = []
         for number, line in read_lines(path):

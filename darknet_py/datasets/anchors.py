@@ -23,7 +23,7 @@ class Coverage(NamedTuple):
     recall: float  # the share of boxes that some anchor overlaps by more than half
 
     @classmethod
-    def of(cls, sizes: Floats, anchors: Sequence[Anchor] | Floats) -> "Coverage":
+    def of(cls, sizes: Floats, anchors: Sequence[Anchor] | Floats) -> Coverage:
         """Both are rows of width and height."""
         best = shape_iou(sizes, np.array(anchors, float)).max(1)
         return cls(float(best.mean()), float((best > 0.5).mean()))

@@ -37,7 +37,7 @@ class Dataset:
     _images: dict[str, list[str]] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
-    def of(cls, data: "AnyData", images: StrPath | None = None) -> "Dataset":
+    def of(cls, data: AnyData, images: StrPath | None = None) -> Dataset:
         """`data` is a .data file, a data.yaml, an export's folder or its annotation file."""
         if isinstance(data, Dataset):
             return data
@@ -126,11 +126,11 @@ class Dataset:
         )
         return [Problem(self.path, None, message, "the score will be too high", "warning")]
 
-    def in_order_of(self, model: Classes) -> "Dataset":
+    def in_order_of(self, model: Classes) -> Dataset:
         """Labels that carry names take the model's numbers, if it has a class for each."""
         return replace(self, layout=self.layout.renumbered(model.names)) if model.names else self
 
-    def with_names(self, names: Names) -> tuple["Dataset", Classes]:
+    def with_names(self, names: Names) -> tuple[Dataset, Classes]:
         """Itself in the order of the `names` that a user gave, if any, and its classes then."""
         if names is None:
             return self, self.count_classes()
@@ -145,7 +145,7 @@ class Dataset:
             raise DarknetError.at(self.path, message)
         return dataset, wanted
 
-    def fitted_to(self, model: Model) -> "Dataset":
+    def fitted_to(self, model: Model) -> Dataset:
         """`in_order_of` the names that were given, or lie beside the model with its stem."""
         if self.layout.carries_names:
             with suppress(DarknetError):  # they may be those of weights for other classes
@@ -156,7 +156,7 @@ class Dataset:
         """Its classes, which must be the `total` of a cfg; with `spare` there may be more names."""
         return self.layout.classes_for(total, spare)
 
-    def meet(self, model_names: list[str], detects: bool = True) -> "Meeting":
+    def meet(self, model_names: list[str], detects: bool = True) -> Meeting:
         """How a model's classes meet its own: by name, or else by their places."""
         model = classes_named(model_names)
         own = self.layout.classes_or_none(model.total, not detects)

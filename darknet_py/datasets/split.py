@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +15,6 @@ from ..errors import DarknetError, Problem, folded, some_of
 from ..vision.boxes import Floats, to_centres, to_corners
 from ..vision.headers import image_size
 from .labels import Labels, label_paths
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -32,7 +29,7 @@ class Split:
     warnings: tuple[Problem, ...] = ()
 
     @classmethod
-    def read(cls, images: list[str], labels_of: Callable[[str], Labels | None]) -> "Split":
+    def read(cls, images: list[str], labels_of: Callable[[str], Labels | None]) -> Split:
         """Boxes are clipped to their image. An image without a label file shows no object."""
         values = array("f")
         lines = array("i")
@@ -60,7 +57,7 @@ class Split:
         """Each image's width and height, from its header."""
         return np.array(list(for_each(self.images, image_size)))
 
-    def require_images(self) -> "Split":
+    def require_images(self) -> Split:
         """Raise if a file's header is not that of an image that we read."""
         _ = self.sizes
         return self
@@ -113,7 +110,7 @@ class Split:
             )
             yield Problem(os.path.dirname(bare[0]), None, message, severity="warning")
 
-    def _clipped(self) -> "Split":
+    def _clipped(self) -> Split:
         corners = to_corners(self.rows[:, 1:])
         inside = corners.clip(0, 1)
         outside = np.abs(corners - inside).max(1, initial=0)
@@ -136,7 +133,7 @@ class Split:
         )
 
 
-def for_each(items: list[str], read: Callable[[str], T]) -> Iterator[T]:
+def for_each[T](items: list[str], read: Callable[[str], T]) -> Iterator[T]:
     """Like `map`, but the faults of all items are raised together, at the end."""
     problems: list[Problem] = []
     for item in items:

@@ -21,7 +21,7 @@ class Engine:
     batch = 1  # how many images it likes to take at once
     workers = 3  # threads that keep it fed
 
-    def for_many(self) -> "Engine":
+    def for_many(self) -> Engine:
         """An engine with the same answers, tuned for images per second rather than for latency."""
         return self
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from ..models.loaded import Loaded, Spec
 from ..vision.geometry import rgb_order
 from ..weights.file import EPSILON, Array, Weights, array_name
 from ..weights.fresh import completed
-
-L = TypeVar("L", bound=Layer)
 
 
 class Filters:
@@ -53,7 +51,7 @@ class Plan:
     takes_pixels: bool = False  # BGR in 0..255, in place of RGB in 0..1
 
     @classmethod
-    def of(cls, model: Loaded) -> "Plan":
+    def of(cls, model: Loaded) -> Plan:
         """It holds at any input size, and shares the model's kernels, which nothing writes to."""
         graph = _chain_pools(_drop_unused(model.graph))
         arrays = completed(model.graph, model.weights.arrays, seed=0)
@@ -69,7 +67,7 @@ class Plan:
         ]
         return cls(model.spec, graph, filters, {name: arrays[name] for name in names})
 
-    def for_pixels(self) -> "Plan":
+    def for_pixels(self) -> Plan:
         """For images at the cfg's size. If it can, the first convolution takes OpenCV's pixels."""
         plan = _merge_linear(replace(self, graph=_simplify_pools(self.graph)))
         first = self.graph.nodes[0].section
@@ -89,7 +87,7 @@ class Plan:
         return Weights(arrays)
 
 
-def _changed(node: Node[L], **keys: Any) -> Node[L]:
+def _changed[L: Layer](node: Node[L], **keys: Any) -> Node[L]:
     return node.with_section(replace(node.section, **keys))
 
 
@@ -105,7 +103,8 @@ def _fold_batch_norm(conv: Node[Convolutional], arrays: dict[str, Array]) -> Fil
 
     if not conv.section.normalized:
         return Filters(tensor("conv.weight"), tensor("conv.bias"))
-    scale = tensor("norm.weight") / np.sqrt(tensor("norm.running_var") + np.float32(EPSILON))
+    deviation: Array = (tensor("norm.running_var") + EPSILON) ** 0.5
+    scale = tensor("norm.weight") / deviation
     bias = tensor("norm.bias") - scale * tensor("norm.running_mean")
     return Filters(tensor("conv.weight"), bias, scale)
 

@@ -52,7 +52,7 @@ class Choice:
     engine: str = "auto"
     precision: str = "float32"
     device: str = "auto"
-    calibration: "Calibration | None" = None
+    calibration: Calibration | None = None
 
     def __post_init__(self) -> None:
         for value, known in (self.engine, ("auto", *ENGINES)), (self.precision, PRECISIONS):
@@ -60,7 +60,7 @@ class Choice:
                 raise DarknetError(f"{value!r} is not one of {', '.join(known)}")
 
 
-def open_engine(model: "Plan | Exported", choice: Choice) -> "Engine":
+def open_engine(model: Plan | Exported, choice: Choice) -> Engine:
     """The engine that was named, or else the fastest that can run this model as asked."""
     names = list(ENGINES) if choice.engine == "auto" else [choice.engine]
     obstacles = {name: _obstacle(ENGINES[name], model, choice) for name in names}
@@ -77,7 +77,7 @@ def open_engine(model: "Plan | Exported", choice: Choice) -> "Engine":
     return import_module(f".{ENGINES[name].module}", __package__).open_engine(model, choice)
 
 
-def _obstacle(engine: Abilities, model: "Plan | Exported", choice: Choice) -> str | None:
+def _obstacle(engine: Abilities, model: Plan | Exported, choice: Choice) -> str | None:
     if choice.device not in ("auto", "cpu") and not engine.gpus:
         return f"runs on the cpu, not on {choice.device}"
     if choice.precision not in engine.precisions:

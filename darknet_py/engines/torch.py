@@ -1,7 +1,6 @@
 """The torch engine: eager on the CPU, and replayed CUDA graphs on a GPU."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -15,8 +14,6 @@ from .base import Array, Engine
 from .deployed import Deployed
 from .plan import Plan
 from .table import Choice
-
-T = TypeVar("T")
 
 
 def open_engine(model: Plan, choice: Choice) -> Engine:
@@ -51,7 +48,7 @@ class Torch(Engine):
 
         return self._run(pixels, passing)
 
-    def _run(self, pixels: Array, read: Callable[[Tensor], T]) -> T:
+    def _run[T](self, pixels: Array, read: Callable[[Tensor], T]) -> T:
         def work() -> T:
             with torch.inference_mode():
                 x = torch.from_numpy(pixels).to(self.device).to(self.dtype)

@@ -58,7 +58,7 @@ def score(
     iou: float | None = None,
     points: int | None = None,
     threshold: float | None = None,
-    page: "ReportPage | None" = None,
+    page: ReportPage | None = None,
     top: int = 5,
 ) -> Evaluation | Accuracy:
     """As `evaluate`. `top` is a classifier's k, unless a .data file states it."""

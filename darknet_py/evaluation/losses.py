@@ -90,8 +90,9 @@ class Losses:
             truths = (truth_areas >= low**2) & (truth_areas < high**2)
             false = (box_areas >= low**2) & (box_areas < high**2) & (self.kinds != HIT)
             gain = self._gain(false, matches.truth_classes[truths & missed])
-            recall = (truths & ~self.unseen).sum() / max(truths.sum(), 1)
-            losses.append(SizeLoss(name, int(truths.sum()), float(recall), gain))
+            count = int(truths.sum())
+            recall = (truths & ~self.unseen).sum() / max(count, 1)
+            losses.append(SizeLoss(name, count, float(recall), gain))
         return losses
 
     @cached_property

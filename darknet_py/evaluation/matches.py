@@ -57,7 +57,7 @@ class Matches:
         detections: Iterable[Detections],
         names: list[str],
         difficult: Split | None = None,
-    ) -> "Matches":
+    ) -> Matches:
         """`detections` has one entry for each image of the split, and is read only once."""
         packed = bytearray()
         sizes = np.zeros((len(split), 2), np.intc)

@@ -33,12 +33,12 @@ class Spec:
     threshold: float | None = None  # if the model includes NMS, and gives the boxes above this
 
     @classmethod
-    def of(cls, graph: Graph, names: list[str]) -> "Spec":
+    def of(cls, graph: Graph, names: list[str]) -> Spec:
         """A classifier crops, and a detector stretches unless its cfg says `letter_box=1`."""
         spec = cls(graph.net.shape, "crop", names, graph.detects, graph.nms_exponent)
         return spec.with_letterbox(graph.net.letter_box and graph.detects)
 
-    def with_letterbox(self, letterbox: bool | None) -> "Spec":
+    def with_letterbox(self, letterbox: bool | None) -> Spec:
         """None leaves the resize as it is."""
         if letterbox is None:
             return self
@@ -69,7 +69,7 @@ class Loaded:
     @classmethod
     def of(
         cls, model: Model, letterbox: bool | None = None, size: tuple[int, int] | None = None
-    ) -> "Loaded":
+    ) -> Loaded:
         """`letterbox` and `size` override the cfg's own."""
         graph = model.checked("prediction error").graph
         weights = model.read_weights()
@@ -142,7 +142,7 @@ def _read_export(path: Path) -> Exported:
         spec = Spec(Shape(*shape), metadata["resize"], names, detects, exponent, threshold)
     except DecodeError:
         raise DarknetError.at(path, "this is not a whole ONNX model") from None
-    except (LookupError, ValueError, TypeError):
+    except LookupError, ValueError, TypeError:
         raise DarknetError.at(path, "it was not written by `darknet-py export`") from None
     return Exported(spec, path, contents)
 

@@ -20,7 +20,7 @@ from .names import Classes, Names, guess_classes, own_classes
 class HoldsModel(Protocol):
     """A `Darknet` or a `Model`. This module cannot name the first without importing torch."""
 
-    def as_model(self) -> "Model":
+    def as_model(self) -> Model:
         """Its graph, weights and names as they are now."""
 
 
@@ -40,7 +40,7 @@ class Model:
     read_from: Path | None = None  # the file that the arrays came from
 
     @classmethod
-    def of(cls, cfg: AnyCfg, weights: AnyWeights = None, names: Names = None) -> "Model":
+    def of(cls, cfg: AnyCfg, weights: AnyWeights = None, names: Names = None) -> Model:
         """`cfg` is a path, a bundled cfg's name, a `Cfg`, or a `Darknet`, which brings its weights.
 
         `weights` is a path, a name in the zoo or a `Darknet`. `names` is a path or a list.
@@ -55,7 +55,7 @@ class Model:
         return model if names is None else replace(model, names=names)
 
     @classmethod
-    def trained(cls, cfg: AnyCfg, weights: AnyWeights = None, names: Names = None) -> "Model":
+    def trained(cls, cfg: AnyCfg, weights: AnyWeights = None, names: Names = None) -> Model:
         """As `of`, for a job that needs weights: a name in the zoo then brings its own."""
         if weights is None and zoo.is_model_name(cfg):
             weights = str(cfg)

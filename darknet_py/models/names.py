@@ -29,7 +29,7 @@ class Classes(NamedTuple):
     @classmethod
     def given(
         cls, names: StrPath | Sequence[str], total: int | None, spare: bool = False
-    ) -> "Classes":
+    ) -> Classes:
         """The names that the user gave: `total` of them, or with `spare` at least as many."""
         if isinstance(names, str | os.PathLike):
             file = zoo.bundled_names(names)

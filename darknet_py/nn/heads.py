@@ -6,7 +6,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -25,8 +25,6 @@ from .loss.terms import Prediction, Terms, Truths, with_delta
 from .loss.yolo import yolo_loss
 
 Size = tuple[int, int]  # width, height
-S = TypeVar("S", bound=sections.AnchorHead, covariant=True)
-Y = TypeVar("Y", bound=sections.Yolo, covariant=True)
 
 
 class Head(nn.Module):
@@ -41,7 +39,7 @@ class Head(nn.Module):
         raise DarknetError(f"[{type(self).__name__.lower()}] is for inference only")
 
 
-class AnchorHead(Head, Generic[S]):
+class AnchorHead[S: sections.AnchorHead](Head):
     """Works on slots (N, height x width x anchors, fields), in the order Darknet lists them."""
 
     def __init__(self, node: Node[S]) -> None:
@@ -74,7 +72,7 @@ class AnchorHead(Head, Generic[S]):
         return HeadShape(cells, tuple(section.own_anchors), section.slots, unit)
 
 
-class Yolo(AnchorHead[Y]):
+class Yolo[Y: sections.Yolo](AnchorHead[Y]):
     """`[yolo]`. Its loss is shared with the heads like it, in `losses`."""
 
     def forward(self, x: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """Modules of the mainstream sections. Each takes the maps that its section reads."""
 
 import math
-from typing import Generic, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -14,10 +13,8 @@ from .activations import Activation
 from .layer_options import Blur, DropBlock, XnorConv2d, align, depth_pool
 from .library import TORCH
 
-S = TypeVar("S", bound=sections.Layer, covariant=True)
 
-
-class OfSection(nn.Module, Generic[S]):
+class OfSection[S: sections.Layer](nn.Module):
     """A module whose `forward` goes by its section's keys."""
 
     def __init__(self, node: Node[S]) -> None:
@@ -47,7 +44,7 @@ class Convolutional(nn.Module):
         self.activation = Activation("linear" if skipped else section.activation)
         self.blur = Blur(node) if section.antialiasing else None
 
-    def share(self, other: "Convolutional") -> None:
+    def share(self, other: Convolutional) -> None:
         """Use the other layer's parameters from now on."""
         self.conv.weight, self.conv.bias, self.norm = other.conv.weight, other.conv.bias, other.norm
 

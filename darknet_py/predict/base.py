@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
 from numbers import Integral
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -34,17 +34,16 @@ from ..vision.sources import Frame, Items, Pages, Source, expand, frames, is_glo
 from ..vision.video import Video
 from ..workers import batched, ordered_map
 
-R = TypeVar("R")
 Picture = tuple[Image, Origin]
 Batch = list[Any] | tuple[Any, ...]
-Step = Callable[[Engine, list[Picture]], list[R]]
+type Step[R] = Callable[[Engine, list[Picture]], list[R]]
 OnError = Callable[[DarknetError], None]
 
 CALIBRATION_IMAGES = 300
 MANY = 8  # frames that make a job worth tuning the engine for
 
 
-class Predictor(Generic[R]):
+class Predictor[R]:
     """It may be called from several threads, pickled, and used in a forked child."""
 
     detects: bool

@@ -28,7 +28,8 @@ class ClassAugmenter:
         kinds = {"mixup": net.mixup == 1, "cutmix": net.cutmix or net.mixup in (2, 4)}
         kinds["mosaic"] = net.mosaic or net.mixup >= 3
         if any(kinds.values()) and random.random() < 0.5:
-            shares = self._shares(random.choice([kind for kind in kinds if kinds[kind]]))
+            allowed = [kind for kind in kinds if kinds[kind]]
+            shares = self._shares(allowed[random.choice(len(allowed))])
             parts = [(image, target), *(self._crop(another()) for _ in shares[1:])]
             weighted = list(zip(parts, shares, strict=True))
             image = np.sum([part[0] * share for part, share in weighted], 0).astype(np.uint8)

@@ -38,7 +38,7 @@ _feeds: dict[int, tuple[Loader, list[Tray]]] = {}
 
 def batches_ahead(
     loader: Loader, requests: Iterable[Request], workers: int, largest: Request
-) -> Generator[Batch, None, None]:
+) -> Generator[Batch]:
     """The same batches as `Loader.batches`. No request may be larger than `largest`."""
     numbers, (width, height) = largest
     length = len(numbers) * width * height * loader.graph.net.channels

@@ -28,7 +28,7 @@ class Job:
     warnings: tuple[Problem, ...]  # that qualify its scores
 
     @classmethod
-    def read(cls, data: AnyData, cfg: AnyCfg) -> "Job":
+    def read(cls, data: AnyData, cfg: AnyCfg) -> Job:
         """The classes are the dataset's, or else the cfg's own."""
         model = Model.of(cfg)
         graph = model.graph

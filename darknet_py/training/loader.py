@@ -60,7 +60,7 @@ class Loader:
     def _read(self, index: int) -> Sample:
         return self.originals[index], self.split.labels(index)
 
-    def batches(self, requests: Iterable[Request], workers: int) -> Generator[Batch, None, None]:
+    def batches(self, requests: Iterable[Request], workers: int) -> Generator[Batch]:
         """Each is made when it is asked for. Working ahead would stall torch's threads on a CPU."""
         with ThreadPoolExecutor(workers) as pool:
             for numbers, size in requests:

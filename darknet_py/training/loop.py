@@ -177,7 +177,7 @@ class Loop:
                 history.iteration = iteration
                 self._step(batch, started, interrupt.is_set)
 
-    def _batches(self, requests: Iterator[Request]) -> Generator[Batch, None, None]:
+    def _batches(self, requests: Iterator[Request]) -> Generator[Batch]:
         workers = min(max(cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1), MOST_WORKERS)
         if self.team.device.type == "cpu":
             return self.loader.batches(requests, workers)

@@ -5,15 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
 
 from ..errors import DarknetError
 from ..nn.devices import find_device
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ class Team:
             return list(flags)
         return (self.total(torch.tensor(flags, dtype=torch.int, device=self.device)) > 0).tolist()
 
-    def from_leader(self, work: Callable[[], T]) -> T:
+    def from_leader[T](self, work: Callable[[], T]) -> T:
         """The leader does the work, and everybody gets its result or its error."""
         if self.size == 1:
             return work()

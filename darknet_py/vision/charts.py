@@ -76,7 +76,7 @@ def anchor_chart(sizes: Floats, before: Floats, after: Floats) -> bytes:
     return _png(figure, 100)
 
 
-def _figure(inches: tuple[float, float], labels: list[tuple[str, str]]) -> tuple["Figure", Any]:
+def _figure(inches: tuple[float, float], labels: list[tuple[str, str]]) -> tuple[Figure, Any]:
     """One pair of axes for each pair of labels. Without pyplot, no window or backend is touched."""
     logging.getLogger("matplotlib.font_manager").setLevel(logging.ERROR)
     from matplotlib.figure import Figure  # it takes half a second to import
@@ -93,7 +93,7 @@ def _figure(inches: tuple[float, float], labels: list[tuple[str, str]]) -> tuple
     return figure, stack[:, 0]
 
 
-def _png(figure: "Figure", dots_per_inch: int) -> bytes:
+def _png(figure: Figure, dots_per_inch: int) -> bytes:
     file = io.BytesIO()
     figure.savefig(file, format="png", dpi=dots_per_inch)
     return file.getvalue()

@@ -59,7 +59,7 @@ class Detections:
         class_id: ArrayLike,
         image_size: Size,
         class_names: Sequence[str],
-    ) -> "Detections":
+    ) -> Detections:
         """From (n, 4) corners in pixels, n confidences and n classes, in an image (width, height).
 
         >>> Detections.from_xyxy([[10, 20, 50, 80]], [0.9], [1], (640, 480), ["cat", "dog"])
@@ -81,7 +81,7 @@ class Detections:
         return cls.join([cls(relative, scores, classes.astype(np.intp), size, class_names)])
 
     @classmethod
-    def join(cls, parts: Iterable["Detections"]) -> "Detections":
+    def join(cls, parts: Iterable[Detections]) -> Detections:
         """All the rows of several results for one image, best first; `a + b` joins two.
 
         Classes meet by name, so the results may come from different models.
@@ -105,7 +105,7 @@ class Detections:
         )
         return joined[np.argsort(-joined.confidence, kind="stable")]
 
-    def __add__(self, other: "Detections") -> "Detections":
+    def __add__(self, other: Detections) -> Detections:
         return self.join([self, other])
 
     @cached_property
@@ -127,7 +127,7 @@ class Detections:
             self.xyxy.tolist(), self.confidence.tolist(), self.class_id.tolist(), strict=True
         )
 
-    def __getitem__(self, rows: Any) -> "Detections":
+    def __getitem__(self, rows: Any) -> Detections:
         """Select by a mask, a slice or indices: `found[found.class_id == 0]`."""
         if isinstance(rows, bool | np.bool_):  # numpy would take it for all rows, or none
             raise DarknetError(f"expected a mask with a value for each row, not a single {rows}")
@@ -137,20 +137,20 @@ class Detections:
         columns = self.relative[rows], self.confidence[rows], self.class_id[rows]
         return replace(self, relative=columns[0], confidence=columns[1], class_id=columns[2])
 
-    def named(self, *names: str) -> "Detections":
+    def named(self, *names: str) -> Detections:
         """The rows of these classes. A name that the model lacks is an error."""
         return self[np.isin(self.class_id, class_numbers(names, self.class_names))]
 
-    def clipped(self) -> "Detections":
+    def clipped(self) -> Detections:
         """With the boxes cut to the image, and without those that lie outside it."""
         relative = to_centres(to_corners(self.relative).clip(0, 1))
         return replace(self, relative=relative)[(relative[:, 2:] > 0).all(1)]
 
-    def best_classes(self) -> "Detections":
+    def best_classes(self) -> Detections:
         """Each box once, with the likeliest of its classes."""
         return self[np.sort(np.unique(self.relative, axis=0, return_index=True)[1])]
 
-    def shown(self) -> "Detections":
+    def shown(self) -> Detections:
         """Without the classes that Darknet hides, whose names begin with dont_show."""
         return self[np.array([not name.startswith("dont_show") for name in self.names], bool)]
 

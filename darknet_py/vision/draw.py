@@ -24,7 +24,7 @@ def colour_of(number: int) -> Colour:
     return tuple(round(255 * part) for part in reversed(rgb))
 
 
-def draw(image: Image, found: "Detections", *, scores: bool = True) -> Image:
+def draw(image: Image, found: Detections, *, scores: bool = True) -> Image:
     """A colour copy of the image, with each detection's box, name and confidence.
 
     >>> cv2.imwrite("boxes.jpg", draw(image, detector(image)))
@@ -32,7 +32,7 @@ def draw(image: Image, found: "Detections", *, scores: bool = True) -> Image:
     return draw_on(with_channels(image, 3).copy(), found, scores)
 
 
-def draw_on(picture: Image, found: "Detections", scores: bool = True) -> Image:
+def draw_on(picture: Image, found: Detections, scores: bool = True) -> Image:
     """As `draw`, on the colour image itself."""
     height, width = picture.shape[:2]
     found = found.shown()

@@ -17,7 +17,7 @@ class Placement(NamedTuple):
     canvas: Size
 
     @classmethod
-    def of(cls, image: Size, canvas: Size, resize: Resize) -> "Placement":
+    def of(cls, image: Size, canvas: Size, resize: Resize) -> Placement:
         """Where an image of this size lies, by this kind of resize."""
         (width, height), (across, down) = image, canvas
         if resize == "stretch":

@@ -94,7 +94,7 @@ def opened(file: ImageFile) -> Iterator[Any]:
             raise image_error(file, f"{kind} images cannot be read", hint) from None
         hint = "JPEG, PNG, WebP, AVIF, BMP, GIF and TIFF work; is it a failed download?"
         raise image_error(file, "this is not an image that we read", hint) from None
-    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError, TypeError):
+    except OSError, SyntaxError, ValueError, EOFError, RuntimeError, TypeError:
         raise image_error(file, "the image is damaged or cut short") from None
 
 

@@ -126,7 +126,7 @@ def _lacks_only_its_end(data: bytes) -> bool:
             PIL.Image.open(io.BytesIO(data + filler + JPEG_END), formats=["JPEG"]).tobytes()
             for filler in (b"", b"\xa5\x3c" * 64)
         )
-    except (OSError, SyntaxError, ValueError):
+    except OSError, SyntaxError, ValueError:
         return False
     return first == second
 

@@ -143,7 +143,7 @@ def _recognised(file: Path) -> Path | Pages | Video | None:
     try:
         with open(file, "rb") as stream:
             start = stream.read(SNIFFED_BYTES)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         start = b""
     if start.startswith(b"YUV4MPEG2"):  # bare pixels, which may hold no zero
         return Video(file)

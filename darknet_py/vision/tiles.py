@@ -44,7 +44,7 @@ class Sightings(NamedTuple):
         class_id: NDArray[np.intp],
         window: Window,
         image: Size,
-    ) -> "Sightings":
+    ) -> Sightings:
         """From corners in pixels of a window."""
         view = np.array(window, np.float32)
         corners = corners + np.tile(view[:2], 2)
@@ -52,7 +52,7 @@ class Sightings(NamedTuple):
         cut = ((view - corners) * OUTWARDS < margin) & (view != (0, 0, *image))
         return cls(corners, confidence, class_id, np.tile(view, (len(corners), 1)), cut)
 
-    def rows(self, chosen: Rows) -> "Sightings":
+    def rows(self, chosen: Rows) -> Sightings:
         """A copy of these."""
         return Sightings._make(column.take(chosen, 0) for column in self)
 

@@ -48,7 +48,7 @@ def fitting_classes(graph: Graph, body: int) -> int | None:
         more, rest = divmod(body - 4 * graph.floats, per_class)
         classes = graph.classes + more
         return classes if more and not rest and classes > 0 and length(classes) == body else None
-    except (DarknetError, ZeroDivisionError):
+    except DarknetError, ZeroDivisionError:
         return None
 
 

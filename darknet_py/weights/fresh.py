@@ -41,7 +41,7 @@ def _apply_prior(array: Array, tensor: Stored, head: AnchorHead) -> None:
         array[head.box_fields :: head.fields] = SILENT_OBJECTNESS
 
 
-def _by_role(node: Node[Layer], tensor: Stored, random: "np.random.Generator") -> Array:
+def _by_role(node: Node[Layer], tensor: Stored, random: np.random.Generator) -> Array:
     """Darknet's start: kernels uniform within sqrt(2 / fan-in), biases 0 and scales 1."""
     if tensor.role == "kernel":
         # Batch norm undoes a kernel's size, so a smaller one acts alike and learns faster.

@@ -3,11 +3,9 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import FrozenInstanceError, dataclass, field, fields
-from typing import Any, ClassVar, Literal, NamedTuple, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Literal, NamedTuple, dataclass_transform
 
 from ...errors import Severity
-
-T = TypeVar("T")
 
 Activation = Literal[
     "linear", "leaky", "logistic", "mish", "swish", "silu", "relu", "relu6", "revleaky", "relie",
@@ -20,7 +18,7 @@ Activation = Literal[
 Role = Literal["kernel", "bias", "scale", "mean", "variance"]
 
 # The registered section types, by each of their names, and the activations that users have added.
-BY_NAME: dict[str, type["Layer"]] = {}
+BY_NAME: dict[str, type[Layer]] = {}
 OWN_ACTIVATIONS: dict[str, Callable[[Any], Any]] = {}
 
 WIDEST = 1024  # no real window, stride or padding comes near this
@@ -81,7 +79,7 @@ class Rule(NamedTuple):
     layer: bool  # the value names earlier layers, and the graph makes it absolute
 
 
-def key(
+def key[T](
     default: T,
     about: str,
     least: float = -math.inf,
@@ -94,7 +92,7 @@ def key(
     return field(default=default, metadata={"rule": Rule(about, least, most, training, layer)})
 
 
-def training_key(default: T, about: str, least: float = 0, most: float = math.inf) -> T:
+def training_key[T](default: T, about: str, least: float = 0, most: float = math.inf) -> T:
     """Declare a key that only training reads, and that is by default not negative."""
     return key(default, about, least, most, training=True)
 
@@ -108,7 +106,7 @@ def norm_tensors(channels: int) -> list[Stored]:
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
-def section_type(kind: type[T]) -> type[T]:
+def section_type[T](kind: type[T]) -> type[T]:
     """Make the class's annotations its keys. If it names a layer, cfgs can use it from now on."""
     # Making the methods would take 30 ms of each start, so they are inherited. Only a user's class
     # gets an __init__ of its own, since it may have more than plain keys.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -32,10 +32,8 @@ from ..coco_data import coco_data_names
 PROMPT = "Enter Image Path: "
 BOX = "left_x: {:4.0f}   top_y: {:4.0f}   width: {:4.0f}   height: {:4.0f}"
 
-D = TypeVar("D", bound=Detector)
 
-
-def open_detector(args: Namespace, kind: type[D]) -> D:
+def open_detector[D: Detector](args: Namespace, kind: type[D]) -> D:
     """With the names of the .data file. `detect` is given none, and so goes by cfg/coco.data."""
     model = Model.of(args.cfg, args.weights)
     names = DataFile.read(args.data).names if args.data else coco_data_names(model.checked())

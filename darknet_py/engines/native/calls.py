@@ -4,19 +4,17 @@ A call's arguments are whole numbers and two-dimensional arrays. A kernel takes 
 their shapes, and numpy cannot slice past an array's end. So it is enough to check that the shapes
 agree, and that each index in a table names a row of its matrix.
 
-The planner fills these tuples with numpy arrays and ints. A kernel gets the same tuple, filled with
-the `Matrix` and `Int` of its language.
+In these tuples, M is a matrix and N a whole number. The planner fills them with numpy arrays and
+ints. A kernel gets the same tuple, filled with the `Matrix` and `Int` of its language.
 """
 
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from . import toom_cook
 from .processor import LONGEST_TURN, MOST_ROWS, TILE_ROWS
 
-M = TypeVar("M")  # a matrix
-N = TypeVar("N")  # a whole number
 Array = NDArray[Any]
 
 CHUNK = 32  # channels that Winograd's kernels work on at a time
@@ -43,7 +41,7 @@ def _require_table(table: Array, rows: int, least: int = 0) -> None:
     require(least <= table.min() and table.max() < rows, "a table stays inside its matrix")
 
 
-class Output(NamedTuple, Generic[M, N]):
+class Output[M, N](NamedTuple):
     """Where sums go, and what happens to them on the way:
 
     y = sum + bias
@@ -57,14 +55,14 @@ class Output(NamedTuple, Generic[M, N]):
     finish: M  # three rows: each channel's bias, slope and cap
     curve: N  # its place in CURVES
 
-    def check(self: "Output[Any, Any]", rows: int, width: int) -> None:
+    def check(self: Output[Any, Any], rows: int, width: int) -> None:
         """Raise unless it has `rows` pixels, in whole blocks of `width` channels."""
         require(len(self.map) == rows and self.map.shape[1] % width == 0, "the output is whole")
         require(self.residual.shape == self.map.shape, "the residual is as large as the output")
         require(self.finish.shape == (3, self.map.shape[1]), "each channel has its finish")
 
 
-class Convolve(NamedTuple, Generic[M, N]):
+class Convolve[M, N](NamedTuple):
     """Some pixels of a convolution, by the plain sum."""
 
     source: M
@@ -74,7 +72,7 @@ class Convolve(NamedTuple, Generic[M, N]):
     weights: M  # a row for each block of filters: (taps, source columns, filters of the block)
     output: Output[M, N]
 
-    def check(self: "Convolve[Any, Any]", width: int, pooled: int) -> None:
+    def check(self: Convolve[Any, Any], width: int, pooled: int) -> None:
         """Raise if the kernel would leave these arrays."""
         pixels = len(self.table) // pooled
         taps = self.table.shape[1]
@@ -88,7 +86,7 @@ class Convolve(NamedTuple, Generic[M, N]):
         require(self.weights.shape == (blocks, taps * depth * width), "each tap has its weights")
 
 
-class Pointwise(NamedTuple, Generic[M, N]):
+class Pointwise[M, N](NamedTuple):
     """Some pixels of a 1x1 convolution. It needs no table, which counts if the channels are few."""
 
     source: M
@@ -100,7 +98,7 @@ class Pointwise(NamedTuple, Generic[M, N]):
         """Else `Convolve` must do it."""
         return len(source) >= TILE_ROWS and source.shape[1] % LONGEST_TURN == 0
 
-    def check(self: "Pointwise[Any, Any]", width: int) -> None:
+    def check(self: Pointwise[Any, Any], width: int) -> None:
         """Raise if the kernel would leave these arrays."""
         pixels, depth = self.source.shape
         self.output.check(pixels, width)
@@ -109,7 +107,7 @@ class Pointwise(NamedTuple, Generic[M, N]):
         require(self.weights.shape == (blocks, depth * width), "each channel has its weights")
 
 
-class Header(NamedTuple, Generic[N]):
+class Header[N](NamedTuple):
     """Where a thread stands in one run."""
 
     step: N  # the row of its schedule that it has come to
@@ -118,7 +116,7 @@ class Header(NamedTuple, Generic[N]):
     longest_streak: N  # tasks, after which it calls that
 
 
-class Choose(NamedTuple, Generic[M, N]):
+class Choose[M, N](NamedTuple):
     """Lists the rows of `gates` that have a value not below its limit, for a `Convolve` to take."""
 
     gates: M
@@ -126,14 +124,14 @@ class Choose(NamedTuple, Generic[M, N]):
     chosen: M
     used: M
 
-    def check(self: "Choose[Any, Any]", width: int) -> None:
+    def check(self: Choose[Any, Any], width: int) -> None:
         """Raise if the kernel would leave these arrays."""
         require(self.limits.shape == (1, self.gates.shape[1]), "each gate has its limit")
         require(self.gates.shape[1] % width == 0, "the gates are whole vectors")
         require(self.chosen.shape == (1, len(self.gates)), "every row can be chosen")
 
 
-class Gather(NamedTuple, Generic[M, N]):
+class Gather[M, N](NamedTuple):
     """Appends to `found` the slots of a head whose objectness is not below its limit."""
 
     objectness: M  # a row for each cell
@@ -144,7 +142,7 @@ class Gather(NamedTuple, Generic[M, N]):
     found: M  # in each row a slot's fields, and then its grid
     used: M  # one value: the rows of `found` that are in use
 
-    def check(self: "Gather[Any, Any]", width: int) -> None:
+    def check(self: Gather[Any, Any], width: int) -> None:
         """Raise if the kernel would leave these arrays."""
         cells, anchors = len(self.slots), self.limits.shape[1]
         fields = self.found.shape[1] - self.grid.shape[1]
@@ -155,13 +153,13 @@ class Gather(NamedTuple, Generic[M, N]):
         require(len(self.grid) == cells * anchors, "each slot has its grid")
 
 
-class Copy(NamedTuple, Generic[M, N]):
+class Copy[M, N](NamedTuple):
     """Rows of any length."""
 
     source: M
     target: M
 
-    def check(self: "Copy[Any, Any]", width: int) -> None:
+    def check(self: Copy[Any, Any], width: int) -> None:
         """Raise if the kernel would leave these arrays."""
         require(self.source.shape == self.target.shape, "the shapes agree")
 
@@ -171,7 +169,7 @@ def span(size: int, stride: int) -> int:
     return (RUN - 1) * stride + size
 
 
-class Depthwise(NamedTuple, Generic[M, N]):
+class Depthwise[M, N](NamedTuple):
     """Some pixels of a convolution in which each channel has a filter of its own."""
 
     source: M
@@ -180,7 +178,7 @@ class Depthwise(NamedTuple, Generic[M, N]):
     weights: M  # a row for each tap
     output: Output[M, N]
 
-    def check(self: "Depthwise[Any, Any]", width: int, size: int, stride: int) -> None:
+    def check(self: Depthwise[Any, Any], width: int, size: int, stride: int) -> None:
         """Raise if the kernel would leave these arrays."""
         (pixels, channels), (first, end) = self.output.map.shape, self.runs.T
         rows = len(self.weights) // size
@@ -193,34 +191,34 @@ class Depthwise(NamedTuple, Generic[M, N]):
         require(self.source.shape[1] == channels, "the channels agree")
 
 
-class Pool(NamedTuple, Generic[M, N]):
+class Pool[M, N](NamedTuple):
     """The largest of each pixel's taps. With one tap it copies, or upsamples."""
 
     source: M
     table: M
     target: M
 
-    def check(self: "Pool[Any, Any]", width: int) -> None:
+    def check(self: Pool[Any, Any], width: int) -> None:
         """Raise if the kernel would leave these arrays."""
         _require_table(self.table, len(self.source))
         require(self.target.shape == (len(self.table), self.source.shape[1]), "the shapes agree")
         require(self.source.shape[1] % width == 0, "the channels are whole vectors")
 
 
-class Total(NamedTuple, Generic[M, N]):
+class Total[M, N](NamedTuple):
     """The sum of all pixels, times a factor."""
 
     source: M
     factor: M  # one value
     output: Output[M, N]
 
-    def check(self: "Total[Any, Any]", width: int) -> None:
+    def check(self: Total[Any, Any], width: int) -> None:
         """Raise if the kernel would leave these arrays."""
         self.output.check(1, width)
         require(self.source.shape[1] == self.output.map.shape[1], "the channels agree")
 
 
-class Add(NamedTuple, Generic[M, N]):
+class Add[M, N](NamedTuple):
     """first * factors[0] + second * factors[1]. A factor of 0 hides whatever the second holds."""
 
     first: M
@@ -229,7 +227,7 @@ class Add(NamedTuple, Generic[M, N]):
     factors: M
     output: Output[M, N]
 
-    def check(self: "Add[Any, Any]", width: int) -> None:
+    def check(self: Add[Any, Any], width: int) -> None:
         """Raise if the kernel would leave these arrays."""
         pixels, channels = self.first.shape
         _require_table(self.table, len(self.second))
@@ -240,14 +238,14 @@ class Add(NamedTuple, Generic[M, N]):
         require(self.second.shape[1] == self.output.map.shape[1] == channels, "the channels agree")
 
 
-class Multiply(NamedTuple, Generic[M, N]):
+class Multiply[M, N](NamedTuple):
     """Each value times its gate."""
 
     source: M
     gate: M  # as large as the source, or with one column that serves every channel
     output: Output[M, N]
 
-    def check(self: "Multiply[Any, Any]", width: int) -> None:
+    def check(self: Multiply[Any, Any], width: int) -> None:
         """Raise if the kernel would leave these arrays."""
         pixels, channels = self.source.shape
         self.output.check(pixels, width)
@@ -255,7 +253,7 @@ class Multiply(NamedTuple, Generic[M, N]):
         require(self.output.map.shape[1] == channels, "the channels agree")
 
 
-class Shuffle(NamedTuple, Generic[M, N]):
+class Shuffle[M, N](NamedTuple):
     """Moves single values: each of the target's comes from a row and a column of the source."""
 
     source: M
@@ -263,14 +261,14 @@ class Shuffle(NamedTuple, Generic[M, N]):
     columns: M
     target: M
 
-    def check(self: "Shuffle[Any, Any]", width: int) -> None:
+    def check(self: Shuffle[Any, Any], width: int) -> None:
         """Raise if the kernel would leave these arrays."""
         _require_table(self.rows, self.source.shape[0])
         _require_table(self.columns, self.source.shape[1])
         require(self.rows.shape == self.columns.shape == self.target.shape, "the shapes agree")
 
 
-class Tiles(NamedTuple, Generic[M, N]):
+class Tiles[M, N](NamedTuple):
     """Some of a map's tiles, a row for each. The last ones down and across may be smaller."""
 
     sizes: M  # output pixels down and across
@@ -282,11 +280,11 @@ class Tiles(NamedTuple, Generic[M, N]):
     points_across: N
     per_point: N  # places. Values are kept by point, and within a point by tile
 
-    def places(self: "Tiles[Any, Any]") -> int:
+    def places(self: Tiles[Any, Any]) -> int:
         """Of all the points."""
         return int(self.inputs.shape[1] * self.per_point)
 
-    def check(self: "Tiles[Any, Any]", stride: int) -> None:
+    def check(self: Tiles[Any, Any], stride: int) -> None:
         """Raise unless the tables are as large as the tiles need."""
         count = len(self.sizes)
         largest = (self.down, self.across)
@@ -300,7 +298,7 @@ class Tiles(NamedTuple, Generic[M, N]):
         require(self.outputs.shape == (count, self.down * self.across), "each tile has outputs")
 
 
-class TransformTiles(NamedTuple, Generic[M, N]):
+class TransformTiles[M, N](NamedTuple):
     """The first step of Winograd's method."""
 
     source: M
@@ -308,7 +306,7 @@ class TransformTiles(NamedTuple, Generic[M, N]):
     transformed: M  # a row for each chunk: (places, channels of the chunk)
     halfway: M  # scratch: one row
 
-    def check(self: "TransformTiles[Any, Any]", width: int, stride: int) -> None:
+    def check(self: TransformTiles[Any, Any], width: int, stride: int) -> None:
         """Raise if the kernel would leave these arrays."""
         channels = self.source.shape[1]
         self.tiles.check(stride)
@@ -319,7 +317,7 @@ class TransformTiles(NamedTuple, Generic[M, N]):
         require(self.halfway.shape == (1, SIDE * SIDE * width), "the scratch holds a tile")
 
 
-class Step(NamedTuple, Generic[N]):
+class Step[N](NamedTuple):
     """Multiplies some tiles at one point by that point's kernels, which it may make on the way.
 
     A shelf holds a tap for each channel of a chunk and filter of a block. Shelves 0 to 8 are the
@@ -334,7 +332,7 @@ class Step(NamedTuple, Generic[N]):
     target: N  # the shelf that keeps the mix for later steps
 
 
-class MultiplyTiles(NamedTuple, Generic[M, N]):
+class MultiplyTiles[M, N](NamedTuple):
     """The other steps of Winograd's method, for some blocks of filters."""
 
     transformed: M
@@ -351,7 +349,7 @@ class MultiplyTiles(NamedTuple, Generic[M, N]):
     zeros: M  # one row, that the sums start from
     output: Output[M, N]
 
-    def check(self: "MultiplyTiles[Any, Any]", width: int, stride: int) -> None:
+    def check(self: MultiplyTiles[Any, Any], width: int, stride: int) -> None:
         """Raise if the kernel would leave these arrays."""
         tiles, places = self.tiles, self.tiles.places()
         tiles.check(stride)

@@ -54,9 +54,9 @@ def _variants(processor: Processor) -> Iterator[tuple[type, Callable[..., None],
 
 def _read(kind: Any, words: Iterator[Int]) -> Any:
     """A call's arguments, from the words that `program` writes for them."""
-    if kind is calls.N:
+    if kind.__name__ == "N":
         return next(words)
-    if kind is calls.M:
+    if kind.__name__ == "M":
         start = next(words)
         pointer = Pointer(start.code, start.code.builder.inttoptr(start.ir, ADDRESS))
         return Matrix(pointer, next(words), next(words), next(words))

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 from llvmlite import ir
 
@@ -28,10 +28,10 @@ ADDRESS = ir.PointerType()
 class Value:
     """One that exists when the kernel runs. Its operators emit the code that works it out."""
 
-    code: "Code"
+    code: Code
     ir: Any
 
-    def where(self, condition: "Value", otherwise: Self) -> Self:
+    def where(self, condition: Value, otherwise: Self) -> Self:
         """This value if the condition holds, and else the other. Vectors choose lane by lane."""
         return type(self)(self.code, self.code.builder.select(condition.ir, self.ir, otherwise.ir))
 
@@ -39,46 +39,46 @@ class Value:
 class Int(Value):
     """64 bits."""
 
-    def _apply(self, operation: str, other: "Int | int") -> "Int":
+    def _apply(self, operation: str, other: Int | int) -> Int:
         return Int(
             self.code, getattr(self.code.builder, operation)(self.ir, self.code.number(other).ir)
         )
 
-    def _compare(self, operator: str, other: "Int | int") -> Value:
+    def _compare(self, operator: str, other: Int | int) -> Value:
         return Value(
             self.code, self.code.builder.icmp_signed(operator, self.ir, self.code.number(other).ir)
         )
 
-    def __add__(self, other: "Int | int") -> "Int":
+    def __add__(self, other: Int | int) -> Int:
         return self._apply("add", other)
 
-    def __sub__(self, other: "Int | int") -> "Int":
+    def __sub__(self, other: Int | int) -> Int:
         return self._apply("sub", other)
 
-    def __mul__(self, other: "Int | int") -> "Int":
+    def __mul__(self, other: Int | int) -> Int:
         return self._apply("mul", other)
 
-    def __floordiv__(self, other: int) -> "Int":
+    def __floordiv__(self, other: int) -> Int:
         return self._apply("udiv", other)
 
-    def __mod__(self, other: int) -> "Int":
+    def __mod__(self, other: int) -> Int:
         return self._apply("urem", other)
 
-    def __lt__(self, other: "Int | int") -> Value:
+    def __lt__(self, other: Int | int) -> Value:
         return self._compare("<", other)
 
-    def __ge__(self, other: "Int | int") -> Value:
+    def __ge__(self, other: Int | int) -> Value:
         return self._compare(">=", other)
 
-    def differs_from(self, other: "Int") -> Value:
+    def differs_from(self, other: Int) -> Value:
         """As `!=`."""
         return self._compare("!=", other)
 
-    def divided_up(self, other: "Int | int") -> "Int":
+    def divided_up(self, other: Int | int) -> Int:
         """The quotient of two positive numbers, rounded up."""
         return (self + other - 1)._apply("udiv", other)
 
-    def at_most(self, other: "Int | int") -> "Int":
+    def at_most(self, other: Int | int) -> Int:
         """The smaller of the two."""
         return self.where(self < other, self.code.number(other))
 
@@ -91,69 +91,69 @@ class Vector(Value):
         """The number of floats."""
         return int(self.ir.type.count)
 
-    def _like(self, other: "Vector | float") -> "Vector":
+    def _like(self, other: Vector | float) -> Vector:
         return other if isinstance(other, Vector) else self.code.constant(other, self.width)
 
-    def _apply(self, operation: str, other: "Vector | float") -> "Vector":
+    def _apply(self, operation: str, other: Vector | float) -> Vector:
         emit = getattr(self.code.builder, operation)
         return Vector(self.code, emit(self.ir, self._like(other).ir, flags=["contract"]))
 
-    def __add__(self, other: "Vector | float") -> "Vector":
+    def __add__(self, other: Vector | float) -> Vector:
         return self._apply("fadd", other)
 
-    def __sub__(self, other: "Vector | float") -> "Vector":
+    def __sub__(self, other: Vector | float) -> Vector:
         return self._apply("fsub", other)
 
-    def __mul__(self, other: "Vector | float") -> "Vector":
+    def __mul__(self, other: Vector | float) -> Vector:
         return self._apply("fmul", other)
 
-    def __truediv__(self, other: "Vector | float") -> "Vector":
+    def __truediv__(self, other: Vector | float) -> Vector:
         return self._apply("fdiv", other)
 
-    def compare(self, operator: str, other: "Vector | float") -> Value:
+    def compare(self, operator: str, other: Vector | float) -> Value:
         """Lane by lane. With a NaN it is false."""
         return Value(
             self.code, self.code.builder.fcmp_ordered(operator, self.ir, self._like(other).ir)
         )
 
-    def at_least(self, other: "Vector | float") -> "Vector":
+    def at_least(self, other: Vector | float) -> Vector:
         """The larger, lane by lane."""
         return self.where(self.compare(">", other), self._like(other))
 
-    def at_most(self, other: "Vector | float") -> "Vector":
+    def at_most(self, other: Vector | float) -> Vector:
         """The smaller, lane by lane."""
         return self.where(self.compare("<", other), self._like(other))
 
-    def halves_swapped(self) -> "Vector":
+    def halves_swapped(self) -> Vector:
         """The upper lanes, and then the lower ones."""
         lanes = [(lane + self.width // 2) % self.width for lane in range(self.width)]
         return self._picked(lanes)
 
-    def paired(self, other: "Vector") -> "Vector":
+    def paired(self, other: Vector) -> Vector:
         """Twice as wide: each lane of this, beside the same lane of the other."""
         order = _order_of_pairs(self.width)
         return self._picked([each for lane in order for each in (lane, lane + self.width)], other)
 
-    def pairs_added(self) -> "Vector":
+    def pairs_added(self) -> Vector:
         """Half as wide again: the sum of each pair, in the lane that `paired` took it from."""
         order = _order_of_pairs(self.width // 2)
         firsts = [2 * order.index(lane) for lane in range(len(order))]
         return self._picked(firsts) + self._picked([first + 1 for first in firsts])
 
-    def _picked(self, lanes: Sequence[int], other: "Vector | None" = None) -> "Vector":
+    def _picked(self, lanes: Sequence[int], other: Vector | None = None) -> Vector:
         """Those lanes of this vector, which the other's follow."""
         order = ir.VectorType(INT32, len(lanes))(list(lanes))
         picked = self.code.builder.shuffle_vector(self.ir, (other or self).ir, order)
         return Vector(self.code, picked)
 
-    def shifted_bits(self, places: int) -> "Vector":
+    def shifted_bits(self, places: int) -> Vector:
         """The floats whose bits are these, moved to the left."""
         builder = self.code.builder
         integers = ir.VectorType(INT32, self.width)
         shifted = builder.shl(builder.bitcast(self.ir, integers), integers([places] * self.width))
         return Vector(self.code, builder.bitcast(shifted, self.ir.type))
 
-    def any_reaches(self, limit: "Vector") -> Value:
+    def any_reaches(self, limit: Vector) -> Value:
         """NaN counts as reaching it."""
         builder = self.code.builder
         mask = ir.IntType(self.width)
@@ -169,7 +169,7 @@ def _order_of_pairs(width: int) -> list[int]:
 class Pointer(Value):
     """To float32 or int32 values. Offsets count those values, not bytes."""
 
-    def __add__(self, offset: Int | int) -> "Pointer":
+    def __add__(self, offset: Int | int) -> Pointer:
         moved = self.code.builder.gep(self.ir, [self.code.number(offset).ir], source_etype=FLOAT)
         return Pointer(self.code, moved)
 
@@ -217,10 +217,7 @@ class Matrix(NamedTuple):
         return self.start + self.pitch * row + column
 
 
-V = TypeVar("V", bound=Value)
-
-
-class Variable(Generic[V]):
+class Variable[V: Value]:
     """A value that a loop changes. LLVM keeps it in registers."""
 
     def __init__(self, first: V) -> None:
@@ -261,7 +258,7 @@ class Code:
         """The same float in every lane."""
         return Vector(self, ir.VectorType(FLOAT, width)([FLOAT(float(value))] * width))
 
-    def variable(self, first: V) -> Variable[V]:
+    def variable[V: Value](self, first: V) -> Variable[V]:
         """One that starts with this value."""
         return Variable(first)
 

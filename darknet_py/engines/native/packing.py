@@ -22,7 +22,7 @@ class Blocks(NamedTuple):
     channels: slice  # of the source
     tiled: bool  # by channel and then tap, for Winograd's method; else by tap and then channel
 
-    def split(self, ways: int) -> list["Blocks"]:
+    def split(self, ways: int) -> list[Blocks]:
         """Into up to so many runs of whole blocks."""
         first, width = self.filters.start, self.width
         parts = []

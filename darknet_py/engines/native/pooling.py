@@ -21,7 +21,7 @@ class Pooling(NamedTuple):
     rows: int
 
     @classmethod
-    def of(cls, filters: Filters, across: Window, lanes: int) -> "Pooling":
+    def of(cls, filters: Filters, across: Window, lanes: int) -> Pooling:
         """The plain way, unless the filters leave half of a vector free."""
         if 2 * len(filters.bias) > lanes or not across.stride == across.dilation == 1:
             return cls(filters, across, POOLED)

@@ -32,7 +32,7 @@ class Call(NamedTuple):
     variant: tuple[int, ...]
     # A call to make first, unless it is the last preparation that this thread made. Several tasks
     # can so share work whose result each thread needs in its own memory.
-    preparation: "Call | None" = None
+    preparation: Call | None = None
 
 
 Task = Sequence[Call]

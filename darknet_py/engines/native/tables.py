@@ -117,7 +117,7 @@ class Tiling:
         self.points = [window.taps for window in windows]
         down, across = windows
         self.inputs = table_of(conv.inputs[0], down.places(), across.places(), held=held)
-        down, across = map(Window, counts, self.size, self.size)
+        down, across = (Window(n, size, size) for n, size in zip(counts, self.size, strict=True))
         # An output has no row of zeros. What a small tile's row lists past the map is never used.
         self.outputs = table_of(output, down.places(), across.places(), clamp=True) - 1
         starts = np.indices(counts).reshape(2, -1).T * self.size

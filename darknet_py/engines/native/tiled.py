@@ -65,7 +65,7 @@ class Tiled:
 
         return ByPixels(len(maker.tiling), packed.weights.size, of_tiles)
 
-    def _maker(self, conv: Node[Convolutional], output: Output[Array, int]) -> "_CallMaker":
+    def _maker(self, conv: Node[Convolutional], output: Output[Array, int]) -> _CallMaker:
         layout, source = self.planner.layout, conv.sources[0]
         key = conv.inputs[0].size, conv.section.strides, conv.section.margin, layout.held(source)
         if key not in self.tilings:

@@ -24,7 +24,7 @@ class Pairs(NamedTuple):
     grid_size: Tensor
 
     @classmethod
-    def of(cls, prediction: Prediction, matches: Matches, truths: Truths) -> "Pairs":
+    def of(cls, prediction: Prediction, matches: Matches, truths: Truths) -> Pairs:
         """Gathers the rows of the matches."""
         grid, slot = prediction.slots.whole, matches.slot
         within_image = slot % len(grid.cells)

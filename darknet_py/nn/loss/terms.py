@@ -30,7 +30,7 @@ class Truths(NamedTuple):
     boxes: Tensor
 
     @classmethod
-    def of(cls, targets: Tensor) -> "Truths":
+    def of(cls, targets: Tensor) -> Truths:
         """From rows of six, as `Darknet.loss` takes them."""
         return cls(targets[:, 0].long(), targets[:, 1].long(), targets[:, 2:])
 
