@@ -12,7 +12,7 @@ from common import interleaved, print_table, timer
 import darknet_py as dk
 from darknet_py.cfg.summary import bflops
 from darknet_py.datasets.dataset import Dataset
-from darknet_py.predict.base import fit_all
+from darknet_py.predict.fit import fit_all
 from darknet_py.training import memory
 
 

@@ -15,7 +15,7 @@ from torch import nn
 
 import darknet_py as dk
 from darknet_py.engines.base import rgb_planes
-from darknet_py.predict.base import fit_all
+from darknet_py.predict.fit import fit_all
 from darknet_py.weights.old_checkpoint import read_old_checkpoint
 
 PORTS = {

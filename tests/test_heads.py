@@ -3,15 +3,16 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+import torch.nn.functional as F
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import FIXTURES, assert_close, cases
 
 from darknet_py import Cfg, Darknet, Detector
 from darknet_py.cfg.sections import BoxHead
 from darknet_py.engines import native_support
+from darknet_py.predict.fit import fit
 from darknet_py.vision.boxes import iou_matrix, to_corners
-from darknet_py.vision.fit import fit
 from darknet_py.vision.geometry import Placement
 from darknet_py.vision.nms import suppress
 
@@ -20,9 +21,18 @@ def as_image(planes):
     return np.ascontiguousarray((planes[::-1] * 255).round().astype(np.uint8).transpose(1, 2, 0))
 
 
+def on_canvas(image, placement):
+    """It lies between two guard rows, which must stay as they are."""
+    width, height = placement.canvas
+    memory = np.full((height + 2, width, image.shape[2]), -1, np.float32)
+    fit(image, placement.inner, memory[1:-1])
+    assert (memory[[0, -1]] == -1).all()
+    return memory[1:-1]
+
+
 def fitted(planes, target, resize):
     placement = Placement.of(planes.shape[:0:-1], target.shape[:0:-1], resize)
-    return fit(as_image(planes), placement).transpose(2, 0, 1)[::-1] / 255
+    return on_canvas(as_image(planes), placement).transpose(2, 0, 1)[::-1] / 255
 
 
 @pytest.mark.parametrize("resize", ["stretch", "letterbox"])
@@ -33,18 +43,34 @@ def test_resize_is_darknets(resize):
         assert_close(fitted(recorded["source" + number], expected, resize), expected, 1e-5)
 
 
-@pytest.mark.parametrize(
-    "shape", [(900, 1400, 3), (2, 1, 3), (30, 40000, 1), (700, 50, 5), (440, 9, 4)]
+def assert_bilinear(image, size, resize):
+    placement = Placement.of(image.shape[1::-1], size, resize)
+    planes = torch.from_numpy(image.copy()).permute(2, 0, 1)[None].double()
+    inner = F.interpolate(planes, placement.inner[::-1], mode="bilinear", align_corners=True)
+    margins = []  # a negative one crops
+    for spare in np.subtract(size, placement.inner).tolist():
+        margins += [int(spare / 2), spare - int(spare / 2)]
+    expected = F.pad(inner, margins, value=127.5)[0].permute(1, 2, 0).numpy()
+    assert np.abs(on_canvas(image, placement) - expected).max() < 1e-4
+
+
+@pytest.mark.parametrize("shape", [(900, 1400, 3), (30, 40000, 1), (700, 50, 5)])
+def test_resize_of_large_images_is_corner_aligned_bilinear(shape):
+    assert_bilinear(np.random.default_rng(0).integers(0, 256, shape, np.uint8), (96, 64), "stretch")
+
+
+VIEWS = np.s_[:], np.s_[::-1], np.s_[:, ::-1], np.s_[..., ::-1], np.s_[::2, ::3], np.s_[1:, 2:, :1]
+
+
+@settings(max_examples=300)
+@given(
+    shape=st.tuples(st.integers(2, 40), st.integers(3, 40), st.integers(1, 6)),
+    view=st.sampled_from(VIEWS),
+    size=st.tuples(st.integers(1, 40), st.integers(1, 40)),
+    resize=st.sampled_from(["stretch", "letterbox", "crop"]),
 )
-def test_resize_of_any_size_is_corner_aligned_bilinear(shape):
-    image = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-    planes = torch.from_numpy(image).permute(2, 0, 1)[None].double()
-    expected = torch.nn.functional.interpolate(
-        planes, (64, 96), mode="bilinear", align_corners=True
-    )
-    actual = fit(image, Placement.of(shape[1::-1], (96, 64), "stretch"))
-    rounding = 255 * max(shape) * np.finfo(np.float32).eps  # of a coordinate, as in Darknet
-    assert np.abs(actual - expected[0].permute(1, 2, 0).numpy()).max() < 1e-3 + rounding
+def test_resize_of_any_view_is_corner_aligned_bilinear(shape, view, size, resize):
+    assert_bilinear(np.random.default_rng(0).integers(0, 256, shape, np.uint8)[view], size, resize)
 
 
 def assert_finds(found, boxes, scores):

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from ..datasets.split import Split
 from ..engines.base import Engine
-from ..predict.base import Picture, Step, fit_all, size_of
+from ..predict.base import Picture, Step
 from ..predict.detector import Detector, Sieve, to_detections
+from ..predict.fit import fit_all, size_of
 from ..vision.boxes import iou_matrix, to_corners
 from ..vision.detections import Detections
 from .detecting import detect_all

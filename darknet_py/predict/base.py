@@ -8,8 +8,6 @@ from itertools import chain, islice
 from numbers import Integral
 from typing import Any
 
-import numpy as np
-
 from ..engines.base import Array, Engine
 from ..engines.plan import Plan
 from ..engines.table import Choice, open_engine
@@ -25,14 +23,14 @@ from ..forks import holding_off_forks
 from ..models.loaded import Exported, Loaded, Spec, load
 from ..models.model import AnyCfg, AnyWeights
 from ..models.names import Names
-from ..vision.fit import fit
-from ..vision.geometry import Placement, Size
+from ..vision.geometry import Size
 from ..vision.live import RECONNECT_SECONDS
 from ..vision.origin import Origin
 from ..vision.pixels import Image
 from ..vision.sources import Frame, Items, Pages, Source, expand, frames, is_glob
 from ..vision.video import Video
 from ..workers import batched, ordered_map
+from .fit import fit_all, load_kernels
 
 Picture = tuple[Image, Origin]
 Batch = list[Any] | tuple[Any, ...]
@@ -85,6 +83,7 @@ class Predictor[R]:
         self._choice = Choice(engine, precision, str(device), samples)
         self._engines: dict[int, Engine] = {}
         _ = self.engine  # what is wrong with the choice shows now
+        load_kernels()  # or each thread of a first job would compile them
 
     @property
     def engine(self) -> Engine:
@@ -185,19 +184,6 @@ def working() -> Iterator[None]:
     """Around any use of an engine: a fork waits for it, and lack of memory is explained."""
     with holding_off_forks(), explaining_memory():
         yield
-
-
-def size_of(image: Image) -> Size:
-    """Width and height."""
-    return image.shape[1], image.shape[0]
-
-
-def fit_all(images: list[Image], spec: Spec) -> Array:
-    """(N, H, W, C): the images at the network's size, as engines take them."""
-    fitted = [
-        fit(each, Placement.of(size_of(each), spec.input.size, spec.resize)) for each in images
-    ]
-    return fitted[0][None] if len(fitted) == 1 else np.stack(fitted)
 
 
 def _fit_each(chosen: list[Frame], spec: Spec) -> Iterator[Array]:

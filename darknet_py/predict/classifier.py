@@ -12,7 +12,8 @@ from ..errors import DarknetError
 from ..vision.origin import Origin
 from ..vision.pixels import Image
 from ..vision.sources import OneImage, Source
-from .base import Batch, OnError, Picture, Predictor, Step, fit_all
+from .base import Batch, OnError, Picture, Predictor, Step
+from .fit import fit_all
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,7 +26,8 @@ from ..vision.origin import Origin
 from ..vision.pixels import Image
 from ..vision.sources import OneImage, Source
 from ..workers import batched, ordered_map
-from .base import Batch, OnError, Picture, Predictor, Step, as_size, fit_all, size_of
+from .base import Batch, OnError, Picture, Predictor, Step, as_size
+from .fit import fit_all, size_of
 
 Classes = Iterable[str | int] | None
 

@@ -18,7 +18,7 @@ from ..models.loaded import Spec
 from ..models.model import Model
 from ..nn.network import Network
 from ..predict import predictor_for
-from ..predict.base import fit_all
+from ..predict.fit import fit_all
 from ..vision.images import read_image
 from ..weights.file import Weights, array_name
 from .channels import Channels, Numbers

@@ -4,8 +4,8 @@ A call's arguments are whole numbers and two-dimensional arrays. A kernel takes 
 their shapes, and numpy cannot slice past an array's end. So it is enough to check that the shapes
 agree, and that each index in a table names a row of its matrix.
 
-In these tuples, M is a matrix and N a whole number. The planner fills them with numpy arrays and
-ints. A kernel gets the same tuple, filled with the `Matrix` and `Int` of its language.
+In these tuples, M is a matrix, B one of bytes, and N a whole number. The planner fills them with
+numpy arrays and ints. A kernel gets the same tuple, with the `Matrix` and `Int` of its language.
 """
 
 from typing import Any, NamedTuple
@@ -27,6 +27,7 @@ RUN = 7  # pixels that the depthwise kernel takes together. Little is left over 
 SLIDES = (1, 1), (3, 1), (3, 2), (5, 1), (5, 2)  # the sizes and strides across that it has code for
 # A convolution can do a 2x2 pool as it stores, from four vectors of sums or two: see `pooling`.
 POOLED, POOLED_IN_HALVES = 4, 2
+COLOURS = 3  # channels of a pixel that the resize takes together
 CURVES = "plain", "capped", "logistic", "swish", "mish"
 
 
@@ -266,6 +267,39 @@ class Shuffle[M, N](NamedTuple):
         _require_table(self.rows, self.source.shape[0])
         _require_table(self.columns, self.source.shape[1])
         require(self.rows.shape == self.columns.shape == self.target.shape, "the shapes agree")
+
+
+class Blend[M](NamedTuple):
+    """A row for each value that lies between two others."""
+
+    places: M  # of those two
+    shares: M  # one column: how much the second counts
+
+    def check(self: Blend[Any], count: int, places: int) -> None:
+        """Raise unless it makes `count` values from so many `places`."""
+        _require_table(self.places, places)
+        require(self.places.shape == (count, 2), "each value has two places")
+        require(self.shares.shape == (count, 1), "each value has its share")
+        require(self.shares.dtype == "float32", "the shares are floats")
+
+
+class Resize[B, M](NamedTuple):
+    """An 8-bit image to floats of another size. Here a matrix has a row for each of the image's."""
+
+    source: B
+    down: Blend[M]  # for each row of the target: rows of the source
+    across: Blend[M]  # for each pixel of a row, or each of its values: columns of the source
+    line: M  # scratch: one row
+    target: M
+
+    def check(self: Resize[Any, Any], together: int) -> None:
+        """Raise if the kernel would leave these arrays."""
+        rows, columns = self.source.shape
+        self.down.check(len(self.target), rows)
+        self.across.check(self.target.shape[1] // together, columns - together + 1)
+        require(self.source.dtype == "uint8", "the source holds bytes")
+        require(self.line.dtype == self.target.dtype == "float32", "the results are floats")
+        require(self.line.shape == (1, columns), "the scratch holds a row")
 
 
 class Tiles[M, N](NamedTuple):

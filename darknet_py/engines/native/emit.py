@@ -7,11 +7,12 @@ from typing import Any, get_origin
 from llvmlite import ir
 
 from . import calls, direct, kernels, toom_cook, winograd
-from .language import ADDRESS, INT64, Code, Int, Matrix, Pointer, Variable
+from .language import ADDRESS, INT64, BytePointer, Code, Int, Matrix, Pointer, Variable
 from .processor import Processor
 
 PATIENCE = 20_000  # looks at a task that is not ready before a thread takes a nap: about 0.4 ms
 FLUSH_DENORMALS = 0x8040  # in x86's control register. They would take a hundred times as long
+POINTERS = {"M": Pointer, "B": BytePointer}  # for the two kinds of matrix in `calls`
 
 
 def emit_module(processor: Processor) -> ir.Module:
@@ -47,6 +48,8 @@ def _variants(processor: Processor) -> Iterator[tuple[type, Callable[..., None],
     yield calls.Add, kernels.add, one_vector
     yield calls.Multiply, kernels.multiply, one_vector
     yield calls.Shuffle, kernels.shuffle, one_vector
+    for together in 1, calls.COLOURS:
+        yield calls.Resize, kernels.resize, (together,)
     for stride in toom_cook.STRIDES:
         yield calls.TransformTiles, winograd.transform_tiles, (processor.lanes, stride)
         yield calls.MultiplyTiles, winograd.multiply_tiles, (processor.winograd_width, stride)
@@ -56,9 +59,9 @@ def _read(kind: Any, words: Iterator[Int]) -> Any:
     """A call's arguments, from the words that `program` writes for them."""
     if kind.__name__ == "N":
         return next(words)
-    if kind.__name__ == "M":
+    if points_to := POINTERS.get(kind.__name__):
         start = next(words)
-        pointer = Pointer(start.code, start.code.builder.inttoptr(start.ir, ADDRESS))
+        pointer = points_to(start.code, start.code.builder.inttoptr(start.ir, ADDRESS))
         return Matrix(pointer, next(words), next(words), next(words))
     kind = get_origin(kind) or kind
     return kind(*(_read(field, words) for field in kind.__annotations__.values()))

@@ -8,7 +8,7 @@ import math
 from . import calls
 from .calls import RUN
 from .finishing import store_tile, storing, tile_from
-from .language import Code, Int, Matrix, Pointer
+from .language import Code, Int, Matrix, Pointer, Vector
 
 
 def choose(code: Code, call: calls.Choose[Matrix, Int], width: int) -> None:
@@ -140,3 +140,29 @@ def shuffle(code: Code, call: calls.Shuffle[Matrix, Int], width: int) -> None:
                 each.at(pixel, channel).load_index() for each in (call.rows, call.columns)
             )
             call.target.at(pixel, channel).store(call.source.at(row, column).load(1))
+
+
+def resize(code: Code, call: calls.Resize[Matrix, Matrix], together: int) -> None:
+    """Only the rows that are needed are read, and only one at a time becomes floats:
+
+    for each row of the target:
+        blend two rows of the source into the line, which stays in the first cache
+        for each pixel: blend two pixels of the line, with so many channels `together`
+    """
+    for row in code.range(call.target.rows):
+        upper, lower = (call.source.at(call.down.places.at(row, n).load_index()) for n in (0, 1))
+        share = call.down.shares.at(row)
+        for columns in code.runs(call.source.columns, code.lanes):
+            blended = _between(upper + columns[0], lower + columns[0], share, len(columns))
+            call.line.at(0, columns[0]).store(blended)
+        for pixel in code.range(call.across.places.rows):
+            left, right = (
+                call.line.at(0, call.across.places.at(pixel, n).load_index()) for n in (0, 1)
+            )
+            blended = _between(left, right, call.across.shares.at(pixel), together)
+            call.target.at(row, pixel * together).store(blended)
+
+
+def _between(first: Pointer, second: Pointer, share: Pointer, width: int) -> Vector:
+    start = first.load(width)
+    return start + (second.load(width) - start) * share.broadcast(width)

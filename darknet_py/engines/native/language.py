@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, Self
 from llvmlite import ir
 
 FLOAT = ir.FloatType()
+INT8 = ir.IntType(8)
 INT32 = ir.IntType(32)
 INT64 = ir.IntType(64)
 ADDRESS = ir.PointerType()
@@ -169,9 +170,11 @@ def _order_of_pairs(width: int) -> list[int]:
 class Pointer(Value):
     """To float32 or int32 values. Offsets count those values, not bytes."""
 
-    def __add__(self, offset: Int | int) -> Pointer:
-        moved = self.code.builder.gep(self.ir, [self.code.number(offset).ir], source_etype=FLOAT)
-        return Pointer(self.code, moved)
+    unit = FLOAT
+
+    def __add__(self, offset: Int | int) -> Self:
+        places = [self.code.number(offset).ir]
+        return type(self)(self.code, self.code.builder.gep(self.ir, places, source_etype=self.unit))
 
     def load(self, width: int) -> Vector:
         """So many floats from here on."""
@@ -202,6 +205,17 @@ class Pointer(Value):
         locality = INT32(4 - level)
         data = INT32(1)
         self.code.intrinsic("llvm.prefetch.p0", self.ir, for_reading, locality, data)
+
+
+class BytePointer(Pointer):
+    """To an image's 8-bit values, which are only read."""
+
+    unit = INT8
+
+    def load(self, width: int) -> Vector:
+        """So many from here on, as floats."""
+        values = self.code.builder.load(self.ir, align=1, typ=ir.VectorType(INT8, width))
+        return Vector(self.code, self.code.builder.uitofp(values, ir.VectorType(FLOAT, width)))
 
 
 class Matrix(NamedTuple):

@@ -24,6 +24,8 @@ NAP_SECONDS = 1e-4
 TURN_SECONDS = 1e-3  # less than the system lets a thread run on a busy core
 FLAG_SPACING = 8  # gives each flag a cache line of its own
 
+_KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
 
 class Call(NamedTuple):
     """One run of one kernel."""
@@ -33,6 +35,10 @@ class Call(NamedTuple):
     # A call to make first, unless it is the last preparation that this thread made. Several tasks
     # can so share work whose result each thread needs in its own memory.
     preparation: Call | None = None
+
+    def address(self, kernels: Kernels) -> int:
+        """That of its kernel."""
+        return kernels.address(kernel_name(type(self.arguments), *self.variant))
 
 
 Task = Sequence[Call]
@@ -100,7 +106,7 @@ class Program:
     def _add_call(self, call: Call) -> None:
         call.arguments.check(*call.variant)
         first = len(self.words)
-        self.words += [self.kernels.address(kernel_name(type(call.arguments), *call.variant)), 0]
+        self.words += [call.address(self.kernels), 0]
         self.words.append(self.prepared[1] if call.preparation else -1)
         self._add_arguments(call.arguments)
         self.words[first + 1] = len(self.words) - first
@@ -117,15 +123,34 @@ class Program:
                 self.words.append(argument)
 
     def _add_matrix(self, matrix: Array) -> None:
-        (rows, columns), (pitch, step) = matrix.shape, matrix.strides
-        dense = matrix.itemsize == 4 and (step == 4 or columns == 1)
-        require(matrix.size and dense and pitch >= 0, "a matrix has rows of 4-byte values")
+        require(matrix.itemsize == 4, "a matrix holds 4-byte values")
         space, start = self.locate(matrix)
         if space:
             self.spaces[space].append(len(self.words))
         else:
             self.constants.append(matrix)
-        self.words += [start, rows, columns, pitch // 4]
+        self.words += [start, *_extent(matrix)]
+
+
+def call_now(kernels: Kernels, call: Call) -> None:
+    """Check a call whose arguments are all matrices of real memory, and make it on this thread."""
+    call.arguments.check(*call.variant)
+    words = _words_of(call.arguments)
+    _KERNEL(call.address(kernels))((ctypes.c_int64 * len(words))(*words))
+
+
+def _words_of(argument: Array | tuple[Any, ...]) -> list[int]:
+    if isinstance(argument, tuple):
+        return [word for each in argument for word in _words_of(each)]
+    return [address_of(argument), *_extent(argument)]
+
+
+def _extent(matrix: Array) -> tuple[int, int, int]:
+    """Its rows, columns and pitch."""
+    (rows, columns), (pitch, step) = matrix.shape, matrix.strides
+    dense = step == matrix.itemsize or columns == 1
+    require(matrix.size and dense and pitch >= 0, "a matrix has rows of neighbouring values")
+    return rows, columns, pitch // matrix.itemsize
 
 
 class Session:
