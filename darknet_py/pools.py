@@ -12,6 +12,18 @@ from queue import SimpleQueue
 from typing import Any
 
 
+def with_lock[R](lock: threading.RLock, work: Callable[[], R]) -> R:
+    """As `with lock`, which in Python 3.14 keeps the lock if a Ctrl-C comes just as it is taken."""
+    try:
+        lock.acquire()
+        return work()
+    finally:
+        try:  # noqa: SIM105 (`suppress` is Python code, in which a Ctrl-C may be raised)
+            lock.release()
+        except RuntimeError:  # it was interrupted while it waited
+            pass
+
+
 class Job[R]:
     """A call that another thread makes, unless it is `cancelled` first."""
 
@@ -34,8 +46,9 @@ class Job[R]:
 
     def wait(self) -> None:
         """Until it has run."""
-        with self._running:
-            return
+        if not self.done:
+            with self._running:
+                pass
 
     def result(self) -> R:
         """Wait, and then return what the call returned, or raise what it raised."""

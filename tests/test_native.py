@@ -539,3 +539,24 @@ def test_a_head_may_read_the_image():
     pixels = pixels_for(net)
     engine = Native(Plan.of(load(net)).for_pixels(), HOST, 2)
     assert_close(engine(pixels), plain_output(net, pixels), 2e-5)
+
+
+LOCKING = """
+import random, signal, threading
+from darknet_py.pools import with_lock
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+random.seed(0)
+lock = threading.RLock()
+for _ in range(2000):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(2e-5, 5e-5), 0.1)
+        while True:
+            with_lock(lock, list)
+    except KeyboardInterrupt:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+print(lock.locked())
+"""
+
+
+def test_an_interrupt_leaves_no_lock_held():
+    assert run_python("-c", LOCKING).stdout == "False\n"

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import cache as once
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from ..errors import DarknetError, log
 from ..extras import import_extra
 from ..files import blaming, digest_of
 from ..models.loaded import Exported
+from ..pools import with_lock
 from ..workers import threads
 from . import cache
 from .base import Array, Calibration, Engine, reading_export, rgb_planes
@@ -39,27 +41,29 @@ class OpenVino(Engine):
     def __init__(self, load: Loader, on_planes: bool = False) -> None:
         """The model is loaded at its first use, since a job needs only this or `for_many`."""
         self.load, self.on_planes = load, on_planes
-        self.lock = threading.Lock()
-        self.idle: queue.SimpleQueue[Any] | None = None
-        self.many: OpenVino | None = None
+        self.lock = threading.RLock()
 
     def for_many(self) -> Engine:
         """Cores that each take their own image never wait for one another."""
-        with self.lock:
-            if self.many is None:
-                self.many = OpenVino(lambda _: self.load("THROUGHPUT"), self.on_planes)
-                self.many.workers = self.many.requests().qsize() + 1
-            return self.many
+        return with_lock(self.lock, lambda: self._many)
 
     def requests(self) -> queue.SimpleQueue[Any]:
         """Those that are idle."""
-        with self.lock:
-            if self.idle is None:
-                compiled = self.load("LATENCY")
-                self.idle = queue.SimpleQueue()
-                for _ in range(compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")):
-                    self.idle.put(compiled.create_infer_request())
-            return self.idle
+        return with_lock(self.lock, lambda: self._idle)
+
+    @cached_property
+    def _many(self) -> Engine:
+        many = OpenVino(lambda _: self.load("THROUGHPUT"), self.on_planes)
+        many.workers = many.requests().qsize() + 1
+        return many
+
+    @cached_property
+    def _idle(self) -> queue.SimpleQueue[Any]:
+        compiled = self.load("LATENCY")
+        idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for _ in range(compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")):
+            idle.put(compiled.create_infer_request())
+        return idle
 
     def run(self, pixels: Array, read: Callable[[Array], Array]) -> list[Array]:
         """`read` copies what it needs from each output, which the next call overwrites."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import cv2
 import numpy as np
 
+from ..pools import with_lock
 from .fonts import font_for
 from .pixels import Image, with_channels
 
@@ -14,8 +15,9 @@ if TYPE_CHECKING:
     from .detections import Detections
 
 Colour = tuple[int, ...]
+Row = tuple[list[int], np.float32, int, str]  # corners, confidence, class and name
 
-_drawing_text = threading.Lock()  # a font holds its current size
+_drawing_text = threading.RLock()  # a font holds its current size
 
 
 def colour_of(number: int) -> Colour:
@@ -44,27 +46,28 @@ def draw_on(picture: Image, found: Detections, scores: bool = True) -> Image:
     rows = list(zip(corners, found.confidence, found.class_id.tolist(), found.names, strict=True))
     for (x1, y1, x2, y2), _, number, _ in reversed(rows):
         cv2.rectangle(picture, (x1, y1), (x2, y2), colour_of(number), thickness)
+    with_lock(_drawing_text, lambda: _label(picture, rows, text_size, scores))
+    return picture
 
+
+def _label(picture: Image, rows: list[Row], text_size: int, scores: bool) -> None:
+    height, width = picture.shape[:2]
     tags = []  # the best label is placed first, and drawn last
     cell = max(text_size // 8, 1)  # of the map of what labels cover
     taken = np.zeros((height // cell + 1, width // cell + 1), bool)
-    with _drawing_text:
-        for (x1, y1, _, y2), confidence, number, name in rows:
-            font = font_for(name)
-            text = (name if font else f"class {number}") + (f" {confidence:.0%}" if scores else "")
-            font = font or cv2.FontFace("sans")
-            across = cv2.getTextSize((0, 0), text, (0, 0), font, text_size)[2] + text_size // 2
-            down = round(1.35 * text_size)
-            left = max(min(x1, width - across), 0)
-            tops = [max(min(top, height - down), 0) for top in (y1 - down, y1, y1 + down, y2)]
-            columns = taken[:, left // cell : (left + across) // cell]
-            top = next(
-                (t for t in tops if not columns[t // cell : (t + down) // cell].any()), tops[0]
-            )
-            columns[top // cell : (top + down) // cell] = True
-            tags.append((text, font, number, left, top, across, down))
-        for text, font, number, left, top, across, down in reversed(tags):
-            picture[top : top + down, left : left + across] = colour_of(number)
-            start = left + text_size // 4, top + text_size
-            cv2.putText(picture, text, start, (0, 0, 0), font, text_size)
-    return picture
+    for (x1, y1, _, y2), confidence, number, name in rows:
+        font = font_for(name)
+        text = (name if font else f"class {number}") + (f" {confidence:.0%}" if scores else "")
+        font = font or cv2.FontFace("sans")
+        across = cv2.getTextSize((0, 0), text, (0, 0), font, text_size)[2] + text_size // 2
+        down = round(1.35 * text_size)
+        left = max(min(x1, width - across), 0)
+        tops = [max(min(top, height - down), 0) for top in (y1 - down, y1, y1 + down, y2)]
+        columns = taken[:, left // cell : (left + across) // cell]
+        top = next((t for t in tops if not columns[t // cell : (t + down) // cell].any()), tops[0])
+        columns[top // cell : (top + down) // cell] = True
+        tags.append((text, font, number, left, top, across, down))
+    for text, font, number, left, top, across, down in reversed(tags):
+        picture[top : top + down, left : left + across] = colour_of(number)
+        start = left + text_size // 4, top + text_size
+        cv2.putText(picture, text, start, (0, 0, 0), font, text_size)

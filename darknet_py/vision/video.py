@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 import cv2
@@ -12,6 +12,7 @@ import cv2
 from .. import limits
 from ..errors import DarknetError, log, without_credentials
 from ..files import blaming
+from ..pools import with_lock
 from .origin import Origin
 from .pixels import Image
 from .witness import READ_AHEAD, Witness
@@ -27,7 +28,7 @@ SHORT_FRAMES = 2.5  # an end that comes earlier than this is looked into
 MOST_NAMED = 5  # places of damage
 OPTIONS = "OPENCV_FFMPEG_CAPTURE_OPTIONS"
 
-_setting_options = threading.Lock()
+_setting_options = threading.RLock()
 
 
 class Video:
@@ -61,8 +62,7 @@ class Video:
         if isinstance(source, int) or str(source).startswith("/dev/video"):
             return cv2.VideoCapture(source)
         if isinstance(source, Path):
-            with _by_index(source):
-                return cv2.VideoCapture(os.path.abspath(source), cv2.CAP_FFMPEG)
+            return _open_file(source)
         backend = cv2.CAP_GSTREAMER if is_pipeline(source) else cv2.CAP_FFMPEG
         if is_pipeline(source) and not cv2.videoio_registry.hasBackend(backend):
             hint = "PyPI's builds lack it: use the OpenCV of your system or of JetPack"
@@ -109,18 +109,22 @@ def _is_avi(source: Path | int | str) -> bool:
         return stream.read(4) == b"RIFF"
 
 
-@contextmanager
-def _by_index(file: Path) -> Iterator[None]:
-    """Have FFmpeg read an AVI by its index. It would else skip damage, and renumber the rest."""
-    if not _is_avi(file) or OPTIONS in os.environ:
-        yield
-        return
-    with _setting_options:
-        os.environ[OPTIONS] = "fflags;+sortdts"  # OpenCV takes FFmpeg's options in no other way
+def _open_file(file: Path) -> cv2.VideoCapture:
+    """FFmpeg reads an AVI by its index. It would else skip damage, and renumber the rest."""
+
+    def opened() -> cv2.VideoCapture:
+        return cv2.VideoCapture(os.path.abspath(file), cv2.CAP_FFMPEG)
+
+    def by_index() -> cv2.VideoCapture:
+        if OPTIONS in os.environ:
+            return opened()
         try:
-            yield
+            os.environ[OPTIONS] = "fflags;+sortdts"  # OpenCV takes FFmpeg's options in no other way
+            return opened()
         finally:
-            del os.environ[OPTIONS]
+            os.environ.pop(OPTIONS, None)
+
+    return with_lock(_setting_options, by_index) if _is_avi(file) else opened()
 
 
 def recorded_frames(video: Video, capture: cv2.VideoCapture) -> Iterator[tuple[Origin, Image]]:

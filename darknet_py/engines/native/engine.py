@@ -2,14 +2,14 @@
 
 import math
 import threading
-from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from ...arithmetic import NUMPY, class_probabilities
 from ...cfg.graph import INPUT
 from ...cfg.sections import Convolutional, Softmax
+from ...pools import with_lock
 from ...workers import threads
 from ..base import Array, Engine, rgb_planes
 from ..plan import Plan
@@ -57,7 +57,7 @@ class Native(Engine):
         self.planner.end_stage()
         self.heads = plan_heads(self.planner, self.convolutions.gates)
         self.idle: list[_Run] = []
-        self.turns = nullcontext() if one_each else threading.Lock()
+        self.turns = None if one_each else threading.RLock()  # a team takes one image at a time
         self.workers = max(threads, 2) if one_each else 2
 
     def for_many(self) -> Engine:
@@ -76,14 +76,17 @@ class Native(Engine):
         return [rows[rows[:, 4] > threshold] for rows in found]
 
     def _predict(self, image: Array, threshold: float) -> Array:
-        with self.turns:
-            try:
-                run = self.idle.pop()
-            except IndexError:
-                run = _Run(self)
-            # After an interrupt its helpers may still be at work, so it is not used again.
-            prediction = run.predict(image, threshold)
-            self.idle.append(run)
+        work = partial(self._in_idle_run, image, threshold)
+        return with_lock(self.turns, work) if self.turns else work()
+
+    def _in_idle_run(self, image: Array, threshold: float) -> Array:
+        try:
+            run = self.idle.pop()
+        except IndexError:
+            run = _Run(self)
+        # After an interrupt its helpers may still be at work, so it is not used again.
+        prediction = run.predict(image, threshold)
+        self.idle.append(run)
         return prediction
 
 
