@@ -24,6 +24,7 @@ VIDEO_SUFFIXES = {
 USUAL_FPS = 25.0
 STALL_SECONDS = 10  # without a frame, after which a stream counts as lost
 MOST_FAILURES = 1000  # reads in a row. A damaged frame fails as the end does, so reading goes on
+FEW_FAILURES = 10  # will do after the very frame that a video declares as its last
 SHORT_FRAMES = 2.5  # an end that comes earlier than this is looked into
 MOST_NAMED = 5  # places of damage
 OPTIONS = "OPENCV_FFMPEG_CAPTURE_OPTIONS"
@@ -141,7 +142,7 @@ def recorded_frames(video: Video, capture: cv2.VideoCapture) -> Iterator[tuple[O
     damage: list[str] = []
     unsettled = 0  # after damage, frames are missing here and there until this many have been read
     with closing(Witness(video.source)) as witness:
-        for image, failed in _decoded(capture):
+        for image, failed in _decoded(capture, declared):
             gap = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000 - seconds
             gap = gap if gap > 0 else period  # a bare stream has no times
             lost = round(gap / period) - 1 if count else 0
@@ -165,15 +166,18 @@ def recorded_frames(video: Video, capture: cv2.VideoCapture) -> Iterator[tuple[O
         raise video.error(message, f"the {count} frames that could be read were used")
 
 
-def _decoded(capture: cv2.VideoCapture) -> Iterator[tuple[Image, bool]]:
+def _decoded(capture: cv2.VideoCapture, declared: float) -> Iterator[tuple[Image, bool]]:
     """Each frame, and whether a read failed just before it."""
-    failures = 0
+    count = failures = 0
+    patience = MOST_FAILURES
     failing_since = time.monotonic()
-    while failures < MOST_FAILURES and time.monotonic() - failing_since < STALL_SECONDS:
+    while failures < patience and time.monotonic() - failing_since < STALL_SECONDS:
         image = capture.read()[1]
         if image is None:
             failures += 1
         else:
             yield image, bool(failures)
+            count += 1
             failures = 0
+            patience = FEW_FAILURES if count == declared else MOST_FAILURES
             failing_since = time.monotonic()
