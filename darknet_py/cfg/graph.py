@@ -44,6 +44,13 @@ class Node[L: Layer]:
         return sum(tensor.total for tensor in self.tensors)
 
     @property
+    def is_pointwise(self) -> bool:
+        """Whether it is a convolution in which each pixel needs only the same pixel."""
+        section = self.section
+        single = isinstance(section, Convolutional) and (section.size, section.margin) == (1, 0)
+        return single and self.shape.size == self.inputs[0].size
+
+    @property
     def is_depthwise(self) -> bool:
         """Whether it is a convolution with one filter for each of its input's channels."""
         groups = self.section.groups if isinstance(self.section, Convolutional) else 1

@@ -154,7 +154,7 @@ def _mixes_channels(node: Node[Layer]) -> bool:
     section = node.section
     if type(section) is not Convolutional or section.xnor or section.antialiasing:
         return False
-    return (section.size, section.margin, section.groups, section.strides) == (1, 0, 1, (1, 1))
+    return node.is_pointwise and section.groups == 1
 
 
 def _plain_pools(graph: Graph) -> list[Node[Maxpool]]:

@@ -21,13 +21,6 @@ RING_FROM = 100_000  # floats of a map for each thread. Fewer stay in its cache 
 LEAST_ROWS = 4  # of a ring for each thread, for each row that the next thread makes again
 
 
-def is_pointwise(node: Node[Layer]) -> bool:
-    """Whether each pixel needs only the same pixel."""
-    section = node.section
-    single = isinstance(section, Convolutional) and (section.size, section.margin) == (1, 0)
-    return single and node.shape.size == node.inputs[0].size
-
-
 def winograd_pays(node: Node[Layer]) -> bool:
     """With few channels or pixels, the transforms cost more than they save."""
     section, channels = node.section, node.inputs[0].channels
@@ -70,7 +63,7 @@ class Chains:
         self.leading = {  # they start a stage in any case, and can be made ahead with their reader
             node.index
             for node in working
-            if node.index in self.private and _is_direct(node) and not is_pointwise(node)
+            if node.index in self.private and _is_direct(node) and not node.is_pointwise
         }
         self.rings = {  # each with its reader's window down the map
             maker.index: window
@@ -92,13 +85,13 @@ class Chains:
     def _joins(self, maker: Node[Layer], reader: Node[Layer]) -> bool:
         if maker.index in self.rings:
             return True
-        if not is_pointwise(reader) or winograd_pays(maker):  # its tasks are tiles, not pixels
+        if not reader.is_pointwise or winograd_pays(maker):  # its tasks are tiles, not pixels
             return False
         return reader.index not in self.rings or maker.index in self.leading
 
     def _is_band(self, maker: Node[Layer], reader: Node[Layer]) -> bool:
         can_write = isinstance(maker.section, Convolutional | Maxpool | Sam)
-        can_read = is_pointwise(reader) and _is_direct(reader)
+        can_read = reader.is_pointwise and _is_direct(reader)
         return maker.index in self.private and can_write and can_read
 
     def _ring(self, maker: Node[Layer], reader: Node[Any]) -> Window | None:

@@ -11,7 +11,7 @@ from ...cfg.sections import AnchorHead, Convolutional
 from ..plan import Filters
 from . import calls, layers
 from .calls import Array, Output
-from .chains import has_enough_pixels, is_pointwise, winograd_pays
+from .chains import has_enough_pixels, winograd_pays
 from .heads import Gate
 from .image import Image
 from .memory import allocate
@@ -141,7 +141,7 @@ class Convolutions:
         if source == INPUT and self.image.padded:
             whole_rows = [blocks._replace(channels=slice(None)) for blocks in packed]
             return _Direct(self.planner, *self.image.by_rows(down, across), whole_rows, output)
-        if is_pointwise(conv):
+        if conv.is_pointwise:
             return _Direct(self.planner, self.layout.target(source), None, packed, output)
         table = self.planner.table(conv.inputs[0], down, across)
         return _Direct(self.planner, self.layout.source(source), table, packed, output)
@@ -166,7 +166,8 @@ class Convolutions:
         planner, processor = self.planner, self.planner.processor
         filters = planner.plan.filters[conv.index]
         rows = slice(head.box_fields, None, head.fields)
-        own = Filters(filters.kernel[rows], filters.bias[rows])
+        kernel, scales = filters.factors()
+        own = Filters(kernel[rows], filters.bias[rows], scales[rows])
         columns = processor.padded(len(head.slots))
         objectness, limits = planner.program.new_space().matrices(
             (whole.pixels, columns), (1, columns)

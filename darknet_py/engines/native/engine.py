@@ -100,8 +100,6 @@ class _Run:
         layout, last = engine.planner.layout, self.plan.graph.predicted_from[-1]
         self.last_map = self.session.own(layout.map(last)[:, : layout.shapes[last].channels])
         self.image_shape = engine.convolutions.image.pixels.shape
-        for gate in engine.convolutions.gates.values():
-            self.session.own(gate.limits)[:] = math.inf  # the columns of no anchor stay so
 
     def predict(self, image: Array, threshold: float) -> Array:
         if image.shape != self.image_shape:

@@ -33,7 +33,7 @@ class Alike(NamedTuple):
     section: AnchorHead
     found: Array  # a row for each slot that passed: its fields, and then its grid
     used: Array  # one value: how many rows that is
-    limits: list[Array]  # of each head, for its anchors
+    limits: list[tuple[Array, int]]  # of each head, with the number of its anchors
 
 
 def plan_heads(planner: Planner, gates: dict[int, Gate]) -> list[Alike]:
@@ -50,7 +50,7 @@ def plan_heads(planner: Planner, gates: dict[int, Gate]) -> list[Alike]:
             slots = planner.layout.map(head.sources[0])[:, : head.section.channels]
             objectness, limits, spacing = gates.get(head.sources[0]) or _gate(planner, head, slots)
             own_limits = limits[:, : len(head.section.slots)]
-            alike.limits.append(own_limits)
+            alike.limits.append((limits, len(head.section.slots)))
             call = Gather(objectness, spacing, own_limits, slots, grid, found, alike.used)
             task.append(Call(call, (planner.processor.lanes,)))
         planned.append(alike)
@@ -90,15 +90,16 @@ class Decoding:
         self.decoder = decoder_for(alike.section, NUMPY)
         self.found = session.own(alike.found)
         self.used = session.own(alike.used)
-        self.limits = [session.own(each) for each in alike.limits]
+        self.limits = [(session.own(each), anchors) for each, anchors in alike.limits]
         self.threshold = math.nan
 
     def reset(self, threshold: float) -> None:
         """Before each image."""
         self.used[0, 0] = 0
         if threshold != self.threshold:
-            for limits in self.limits:
-                limits[:] = self.decoder.least_objectness(threshold)
+            for limits, anchors in self.limits:
+                limits[:, :anchors] = self.decoder.least_objectness(threshold)
+                limits[:, anchors:] = math.inf  # these columns only fill a vector
             self.threshold = threshold
 
     def candidates(self) -> Array:

@@ -24,11 +24,10 @@ class Image:
         channels, height, width = planner.layout.shapes[INPUT]
         first = planner.plan.graph.nodes[0].section
         self.padded: Shape | None = None
-        plain = isinstance(first, Convolutional) and first.groups == first.dilation == 1
-        if not plain or channels > FEW_CHANNELS:
+        few = channels <= FEW_CHANNELS
+        if not (few and isinstance(first, Convolutional) and first.groups == first.dilation == 1):
             self.pixels = planner.layout.map(INPUT)[:, :channels].reshape(height, width, channels)
             return
-        assert isinstance(first, Convolutional)
         margin = first.margin
         self.padded = Shape(channels, height + 2 * margin, width + 2 * margin)
         self.memory = planner.program.new_space().first(channels + self.padded.total)

@@ -10,7 +10,7 @@ import numpy as np
 from ...cfg.sections import Shape
 from ..native_support import CAPS, SLOPES, SMOOTH
 from ..plan import Plan
-from .calls import CURVES, Array, Output, Pool, require
+from .calls import CURVES, Array, Copy, Output, require
 from .compiler import kernels_for
 from .layout import Layout
 from .memory import LINE, allocate
@@ -100,8 +100,7 @@ class Planner:
         row = self.layout.zero_row(index)
         if row is None:
             return []
-        copy = Pool(self.zeros[:, : row.shape[1]], self.numbers[:1, None], row)
-        return [Call(copy, (self.processor.lanes,))]
+        return [Call(Copy(self.zeros[:, : row.shape[1]], row), (self.processor.lanes,))]
 
     def _add_stage(self, stage: Stage) -> None:
         first, *others = stage
