@@ -14,7 +14,8 @@ from darknet_py.errors import log
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
-# Two workers share the cores, so torch's idle threads must sleep, and not spin.
+# Two workers share the cores. Torch takes its number of threads from this, and our engine does not.
+os.environ.setdefault("MKL_NUM_THREADS", "1")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 

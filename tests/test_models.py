@@ -6,6 +6,7 @@ import pickle
 import resource
 import shutil
 import struct
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -145,7 +146,10 @@ def test_a_pickled_detector_needs_no_files(engine, here):
 
 
 @pytest.mark.parametrize("engine", ["auto", *ENGINES])
-def test_a_forked_child_works_or_says_why_not(engine):
+def test_a_forked_child_works_or_says_why_not(engine, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)  # it is torch's threads that a child would wait for
+
     def child():
         try:
             counts = [len(each) for each in [parents(SCENE), *parents([SCENE] * 9)]]

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..cfg.edit import with_size
 from ..cfg.graph import Graph, Resize
 from ..cfg.resolve import at_size
 from ..cfg.sections import Shape
@@ -111,6 +110,8 @@ def load(
 def _at_size(graph: Graph, width: int, height: int) -> Graph:
     if resized := at_size(graph, width, height):
         return resized
+    from ..cfg.edit import with_size  # it explains what is wrong, and few starts need it
+
     try:
         with_size(graph.cfg, width, height)
         hint = "the number of its weights depends on the size"

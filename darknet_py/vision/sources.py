@@ -9,7 +9,6 @@ from typing import NamedTuple, cast
 
 import numpy as np
 import PIL.Image
-import PIL.ImageOps
 
 from ..errors import ADDRESS, DarknetError, Problem
 from ..files import StrPath, blaming
@@ -69,7 +68,9 @@ def expand(source: Source) -> Iterator[Item]:
     elif isinstance(source, str | os.PathLike):
         yield from _expand_name(os.fspath(source))
     elif isinstance(source, PIL.Image.Image):
-        yield from_pillow(PIL.ImageOps.exif_transpose(source))
+        from PIL.ImageOps import exif_transpose
+
+        yield from_pillow(exif_transpose(source))
     elif isinstance(source, bytes | bytearray | memoryview):
         encoded = Encoded(bytes(source))
         yield _as_image(encoded) or encoded

@@ -126,7 +126,8 @@ def _explain_values(values: Array, node: Node[Layer], tensor: Stored) -> tuple[s
             return None
         message = f"{node} gets a negative batch-norm variance"
         return message, "the file is laid out differently, so it belongs to another cfg"
-    if faulty := values.size - np.count_nonzero(np.isfinite(values)):
+    if not np.isfinite(values).all():
+        faulty = values.size - np.count_nonzero(np.isfinite(values))
         message = f"{node} has {faulty:,} values that are NaN or infinite"
         return message, "the training run that wrote it had diverged: use an earlier checkpoint"
     return None

@@ -85,7 +85,9 @@ class Convolutions:
             return self._depthwise(conv, down, across, filters, output)
         if conv.index not in self.packed:
             winograd = winograd_pays(conv) and not pool
-            self.packed[conv.index] = pack(filters, planner.processor, section.groups, winograd)
+            self.packed[conv.index] = pack(
+                filters, planner.processor, section.groups, winograd, planner.threads
+            )
 
         tiled = [blocks for blocks in self.packed[conv.index] if blocks.tiled]
         others = [blocks for blocks in self.packed[conv.index] if not blocks.tiled]

@@ -1,16 +1,20 @@
 """Lays a convolution's weights out as the kernels read them."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
+from ...pools import lasting_threads
 from ..plan import Filters
 from .calls import Array
 from .memory import allocate
 from .planner import split
 from .processor import Processor
+
+FLOATS_PER_THREAD = 250_000  # below which waking another thread costs more than it saves
 
 
 class Blocks(NamedTuple):
@@ -33,7 +37,11 @@ class Blocks(NamedTuple):
 
 
 def pack(
-    filters: Filters, processor: Processor, groups: int = 1, winograd: bool = False
+    filters: Filters,
+    processor: Processor,
+    groups: int = 1,
+    winograd: bool = False,
+    threads: int = 1,
 ) -> list[Blocks]:
     """The weights are multiplied by their scales.
 
@@ -54,7 +62,7 @@ def pack(
         channels = slice(group * depth, (group + members) * depth)
         for segment, width in processor.segments(len(part), widest):
             tiled = width == widest
-            weights, as_kernel = _side_by_side(part[segment], scale[segment], width, tiled)
+            weights, as_kernel = _side_by_side(part[segment], scale[segment], width, tiled, threads)
             placed = slice(first + segment.start, first + segment.stop)
             packed.append(Blocks(weights, width, placed, channels, tiled))
     if len(packed) == groups == 1:
@@ -72,18 +80,29 @@ def _block_diagonal(kernel: Array, groups: int) -> Array:
     return whole.reshape(count, groups * depth, *size)
 
 
-def _side_by_side(kernel: Array, scale: Array, width: int, by_channel: bool) -> tuple[Array, Array]:
+def _side_by_side(
+    kernel: Array, scale: Array, width: int, by_channel: bool, threads: int
+) -> tuple[Array, Array]:
     """The scaled kernel in blocks of `width` filters, and a view of it in the kernel's order."""
     ordered = kernel if by_channel else kernel.transpose(0, 2, 3, 1)
     count, *shape = ordered.shape
     blocks = math.ceil(count / width)
     weights = allocate(blocks * width * kernel[0].size).reshape(blocks, -1)
-    scaled = np.zeros((width, *shape), np.float32)
-    for block, target in enumerate(weights):
-        own = slice(block * width, (block + 1) * width)
-        used = len(scale[own])
-        np.multiply(ordered[own], scale[own, None, None, None], out=scaled[:used])
-        scaled[used:] = 0
-        cv2.transpose(scaled.reshape(width, -1), target.reshape(-1, width))  # numpy's is far slower
+
+    def fill(rows: slice) -> None:
+        scaled = np.zeros((width, *shape), np.float32)
+        for block, target in enumerate(weights[rows], rows.start):
+            own = slice(block * width, (block + 1) * width)
+            used = len(scale[own])
+            np.multiply(ordered[own], scale[own, None, None, None], out=scaled[:used])
+            scaled[used:] = 0
+            # numpy's is far slower.
+            cv2.transpose(scaled.reshape(width, -1), target.reshape(-1, width))
+
+    own, *others = split(blocks, min(math.ceil(weights.size / FLOATS_PER_THREAD), threads))
+    jobs = [lasting_threads("native", threads - 1).submit(partial(fill, rows)) for rows in others]
+    fill(own)
+    for job in jobs:
+        job.result()
     by_filter = np.moveaxis(weights.reshape(blocks, *shape, width), -1, 1)
     return weights, by_filter if by_channel else np.moveaxis(by_filter, -1, 2)
