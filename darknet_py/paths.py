@@ -99,9 +99,16 @@ def _folders_near(home: Path) -> list[Path]:
     return [home.parent, *sorted(each for each in home.glob("[!.]*") if os.path.isdir(each))]
 
 
+def shared_folder(paths: Sequence[str]) -> str:
+    """The longest start of them all that ends in a slash, as it is written."""
+    first, last = min(paths, default=""), max(paths, default="")  # all others lie between these
+    folders = [first[: slash.end()] for slash in re.finditer(r"[/\\]", first)]
+    return max(filter(last.startswith, folders), default="")
+
+
 def _rebases(sample: Sequence[str], folders: list[Path]) -> list[Start]:
     """The ways to swap a shared prefix for one of the folders that find the most files."""
-    shared = os.path.commonprefix(list(sample))
+    shared = shared_folder(sample)
     prefixes = [shared[: slash.end()] for slash in re.finditer("/+", shared)]
     by_files: dict[tuple[str, ...], Start] = {}
     for start in (Start(folder, prefix) for folder in folders for prefix in prefixes):

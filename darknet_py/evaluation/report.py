@@ -10,6 +10,7 @@ import numpy as np
 
 from ..datasets.split import Split
 from ..models.loaded import Spec
+from ..paths import shared_folder
 from ..vision import charts
 from ..vision.geometry import Placement
 from ..workers import cores, ordered_map
@@ -73,7 +74,7 @@ def findings(result: Evaluation, spec: Spec, subject: Subject) -> dict[str, Any]
 
 def _shortener(split: Split) -> Callable[[str], str]:
     """It takes off the folders that all the split's files share, but for the last."""
-    shared = os.path.commonprefix([*split.images, *filter(None, split.label_files)])
+    shared = shared_folder([*split.images, *filter(None, split.label_files)])
     above = os.path.join(os.path.dirname(os.path.dirname(shared)), "")
     return lambda path: path.removeprefix(above)
 
