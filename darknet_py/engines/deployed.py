@@ -1,5 +1,6 @@
 """A plan as a torch module with the decode at its end. All engines but the native one run this."""
 
+import threading
 from typing import Any
 
 import torch
@@ -8,6 +9,8 @@ from torch import Tensor, nn
 from ..nn.network import Network
 from ..vision.geometry import rgb_order
 from .plan import Plan
+
+tracing = threading.RLock()  # torch's exporters keep their state for the whole process
 
 
 class Deployed(nn.Module):

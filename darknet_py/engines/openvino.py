@@ -2,6 +2,7 @@
 
 import platform
 import queue
+import re
 import sys
 import threading
 import warnings
@@ -15,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from .. import __version__
-from ..errors import DarknetError, log
-from ..extras import import_extra
+from ..errors import DarknetError, explaining_memory, log
+from ..extras import describe_failure, import_extra
 from ..files import blaming, digest_of
 from ..models.loaded import Exported
 from ..pools import with_lock
@@ -24,13 +25,14 @@ from ..workers import threads
 from . import cache
 from .base import Array, Calibration, Engine, reading_export, rgb_planes
 from .plan import Plan
-from .table import Choice
+from .table import CannotRun, Choice
 
 Loader = Callable[[str], Any]  # from a performance hint to a compiled model
 
 # The type that convolutions run in, and the capability that it takes. Asking for f32 matters:
 # left alone, OpenVINO picks bfloat16 wherever the processor has it.
 PRECISIONS = {"float32": ("f32", "FP32"), "bfloat16": ("bf16", "BF16"), "int8": ("f32", "INT8")}
+LACKING = re.compile(r"No conversion rule found for operations: (.*)")
 
 
 class OpenVino(Engine):
@@ -166,15 +168,27 @@ def _key(model: Plan, precision: str, calibration: Calibration | None) -> str:
 def _convert(model: Plan) -> Any:
     import torch
 
-    from .deployed import Deployed
+    from .deployed import Deployed, tracing
 
     log.info("compiling this model for OpenVINO; later runs take it from the cache")
     channels, height, width = model.spec.input
     example = torch.zeros(1, height, width, channels)
     module = Deployed(model)
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        program = torch.export.export(module, (example,))
-        return import_extra("openvino").convert_model(program, input=[example.shape])
+
+    def convert() -> Any:
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"), explaining_memory():
+            program = torch.export.export(module, (example,))
+            return import_extra("openvino").convert_model(program, input=[example.shape])
+
+    try:
+        return with_lock(tracing, convert)
+    except DarknetError:
+        raise
+    except Exception as error:  # a plug-in may use anything that torch has
+        said = LACKING.search(str(error))
+        cause = f"it lacks {said[1]}" if said else describe_failure(error)
+        message = f"the openvino engine cannot convert this network: {cause}"
+        raise CannotRun(message, hint="the torch engine runs every network") from error
 
 
 def _quantize(converted: Any, calibration: Calibration) -> Any:

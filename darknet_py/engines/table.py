@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..cfg.graph import Graph
-from ..errors import DarknetError
+from ..errors import DarknetError, log
 from ..extras import installed
 from ..forks import inherited_modules
 from ..gpus import may_have_gpu, warn_of_unused, wrong_build
@@ -45,6 +45,10 @@ ENGINES = {
 PRECISIONS = ("float32", "bfloat16", "float16", "int8")
 
 
+class CannotRun(DarknetError):
+    """An obstacle that shows only when an engine tries."""
+
+
 @dataclass(frozen=True)
 class Choice:
     """What the user asked for."""
@@ -69,12 +73,19 @@ def open_engine(model: Plan | Exported, choice: Choice) -> Engine:
         raise DarknetError(*(f"the {name} engine {why}" for name, why in obstacles.items()))
     prefer_gpu = len(able) > 1 and choice.device == "auto" and _has_usable_gpu()
     # One that is not installed comes last, and then says how to install it.
-    name = min(
-        able, key=lambda n: (not installed(ENGINES[n].library), prefer_gpu > ENGINES[n].gpus)
-    )
+    able.sort(key=lambda n: (not installed(ENGINES[n].library), prefer_gpu > ENGINES[n].gpus))
     if "torch" in inherited_modules:
         sys.modules["torch"].set_num_threads(1)  # it would wait for its parent's threads
-    return import_module(f".{ENGINES[name].module}", __package__).open_engine(model, choice)
+
+    def opened(name: str) -> Engine:
+        return import_module(f".{ENGINES[name].module}", __package__).open_engine(model, choice)
+
+    for name in able[:-1]:
+        try:
+            return opened(name)
+        except CannotRun as error:
+            log.info("%s, so the next engine runs it", error.problems[0].message)
+    return opened(able[-1])
 
 
 def _obstacle(engine: Abilities, model: Plan | Exported, choice: Choice) -> str | None:

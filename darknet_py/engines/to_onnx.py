@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +11,8 @@ from torch import Tensor, nn
 from ..errors import DarknetError, UsageError
 from ..extras import import_extra
 from ..models.loaded import NMS_OVERLAP, Spec
-from .deployed import Deployed
+from ..pools import with_lock
+from .deployed import Deployed, tracing
 from .plan import Plan
 
 OPSETS = range(11, 21)  # 11 is the first in which padding, slicing and resizing are as they are now
@@ -121,25 +123,28 @@ def to_onnx(
     if dynamic_size and output == "candidates":
         axes[output] = batch | {1: "slots"}
 
-    for version in OPSETS if opset is None else [opset]:
+    def written(version: int) -> bytes:
         file = io.BytesIO()
+        # torch's newer exporter starts at opset 18, which the runtimes of small boards lack.
+        with warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(
+                module,
+                (torch.zeros(1, *spec.input),),
+                file,  # type: ignore[arg-type]
+                input_names=["images"],
+                output_names=[output],
+                dynamic_axes=axes,
+                opset_version=version,
+                dynamo=False,
+            )
+        return file.getvalue()
+
+    for version in OPSETS if opset is None else [opset]:
         try:
-            # torch's newer exporter starts at opset 18, which the runtimes of small boards lack.
-            with warnings.catch_warnings(action="ignore"):
-                torch.onnx.export(
-                    module,
-                    (torch.zeros(1, *spec.input),),
-                    file,  # type: ignore[arg-type]
-                    input_names=["images"],
-                    output_names=[output],
-                    dynamic_axes=axes,
-                    opset_version=version,
-                    dynamo=False,
-                )
+            proto = onnx.load_from_string(with_lock(tracing, partial(written, version)))
         except torch.onnx.OnnxExporterError as error:
             cause = str(error).splitlines()[0]
             continue
-        proto = onnx.load_from_string(file.getvalue())
         proto.ir_version = onnx.helper.find_min_ir_version_for(proto.opset_import)
         onnx.helper.set_model_props(proto, spec.metadata())
         return bytes(proto.SerializeToString())
