@@ -1,6 +1,7 @@
 """The ways in and out: checkpoints of the PyTorch ports, and the options of `export`."""
 
 import os
+from collections import Counter
 from pathlib import Path
 
 import cv2
@@ -65,8 +66,13 @@ def test_a_ports_checkpoint_gives_its_outputs(cli, port, old_format):
 def test_the_old_format_keeps_views_half_precision_and_parameters():
     whole = torch.arange(24.0).view(2, 3, 4)
     state = {"part": whole[1:, :, 1:3], "turned": whole.mT, "half": whole.half()}
-    state |= {"learnt": nn.Parameter(whole + 1), "count": torch.tensor(7)}
-    torch.save({"model": state}, "a.pt", _use_new_zipfile_serialization=False)
+    state |= {
+        "learnt": nn.Parameter(whole + 1),
+        "count": torch.tensor(7),
+        "brain": whole.bfloat16(),
+    }
+    beside = [Counter([3, 5]), whole.shape, whole.device, whole.dtype, {1}, np.float64(2), b"x"]
+    torch.save({"model": state, "schedule": beside}, "a.pt", _use_new_zipfile_serialization=False)
     with open("a.pt", "rb") as file:
         read = read_old_checkpoint(file)["model"]
     assert {n: a.tolist() for n, a in read.items()} == {n: t.tolist() for n, t in state.items()}

@@ -20,8 +20,9 @@ START = b"\x80\x02\x8a\x0a"
 VALUE_TYPES = {
     "HalfStorage": "<f2", "FloatStorage": "<f4", "DoubleStorage": "<f8", "LongStorage": "<i8",
     "IntStorage": "<i4", "ShortStorage": "<i2", "CharStorage": "i1", "ByteStorage": "u1",
-    "BoolStorage": "?",
+    "BoolStorage": "?", "BFloat16Storage": "<u2",
 }  # fmt: skip
+PLAIN_VALUES = "Counter", "set", "complex", "bytearray", "encode"
 
 
 class _Tensor(NamedTuple):
@@ -40,7 +41,7 @@ class _Tensor(NamedTuple):
 
 
 class _Unread:
-    """Stands for a numpy value, such as the best score that ultralytics stores."""
+    """Stands for what is stored beside the weights, such as a best score or a schedule."""
 
     def __init__(self, *arguments: object) -> None:
         pass
@@ -66,7 +67,7 @@ class _Reader(pickle.Unpickler):
                 return lambda tensor, *_: tensor
             case "torch", _ if name in VALUE_TYPES:
                 return VALUE_TYPES[name]
-            case ("numpy", "_reconstruct" | "ndarray" | "dtype" | "scalar") | ("_codecs", "encode"):
+            case home, _ if home in ("numpy", "torch") or name in PLAIN_VALUES:
                 return _Unread
         raise pickle.UnpicklingError(f"{module}.{name} is no plain tensor")
 
@@ -91,8 +92,11 @@ def read_old_checkpoint(file: BinaryIO) -> Any:
     place = 0
     for name in names:
         count = int.from_bytes(rest[place : place + 8], "little")
-        storages[name] = np.frombuffer(rest, reader.value_types[name], count, place + 8)
-        place += 8 + storages[name].nbytes
+        values = np.frombuffer(rest, reader.value_types[name], count, place + 8)
+        place += 8 + values.nbytes
+        if values.dtype == VALUE_TYPES["BFloat16Storage"]:  # the upper half of a float32
+            values = (values.astype("<u4") << 16).view("<f4")
+        storages[name] = values
     return _with_arrays(saved, storages)
 
 
