@@ -5,7 +5,6 @@ import re
 from annotationlib import Format, ForwardRef
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from types import UnionType
 from typing import Any, ClassVar, Literal, NamedTuple, get_args, get_origin
 
 import torch
@@ -13,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from .cfg.graph import Node
-from .cfg.keys import keys_of
+from .cfg.keys import keys_of, without_none
 from .cfg.sections import RECURRENT, Fault, Layer, Net, Shape, Stored
 from .cfg.sections.base import BY_NAME, OWN_ACTIVATIONS, Activation, Role, key, section_type
 from .errors import DarknetError
@@ -113,14 +112,13 @@ def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]
 
 def _key_type(kind: type, parameter: inspect.Parameter) -> Any:
     stated, default = parameter.annotation, parameter.default
-    if isinstance(
-        stated, str
-    ):  # it is quoted, or its file has `from __future__ import annotations`
-        stated = ForwardRef(stated).evaluate(globals=inspect.unwrap(kind.__init__).__globals__)  # type: ignore[misc]
+    if isinstance(stated, str):  # as `from __future__ import annotations` makes it
+        names = inspect.unwrap(kind.__init__).__globals__  # type: ignore[misc]
+        stated = ForwardRef(stated).evaluate(globals=names, format=Format.FORWARDREF)
     if stated is parameter.empty:
         is_list = isinstance(default, tuple) and default
         stated = tuple[type(default[0]), ...] if is_list else type(default)  # type: ignore[misc]
-    plain = get_args(stated)[0] if isinstance(stated, UnionType) else stated
+    plain = without_none(stated)
     if plain not in KEY_TYPES and get_origin(plain) is not Literal:
         message = f"{kind.__name__}'s key {parameter.name} must be a number, a bool or a word"
         raise DarknetError(f"{message}, or a tuple of numbers")

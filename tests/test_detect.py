@@ -216,3 +216,18 @@ def test_the_bundled_model(cli):
     assert f"{len(found)} found" in cli("detect", "shapes", ROOT / "data/shapes.jpg").out
     assert cv2.imread("predictions.jpg") is not None
     assert (ROOT / "weights/shapes.weights").stat().st_size < 1_500_000
+
+
+@pytest.mark.parametrize("name", ["a#1.png", "a?1.png", "a b.png"])
+@pytest.mark.parametrize(
+    "start", ["file://{}/", "FILE://localhost{}/", "file:///{}/", "file://./", "file://"]
+)
+def test_a_file_address_as_people_type_it(detector, start, name):
+    cv2.imwrite(name, cv2.imread(str(SCENE)))
+    assert len(detector(start.format(os.getcwd()) + name)) == len(detector(SCENE)) > 0
+
+
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
+def test_a_matrix_is_a_grey_image(detector):
+    grey = cv2.imread(str(SCENE), cv2.IMREAD_GRAYSCALE)
+    assert_same_detections(detector(np.asmatrix(grey), 0.01), detector(grey, 0.01))

@@ -3,6 +3,7 @@
 import pickle
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import field
 from pathlib import Path
 from typing import Literal
@@ -220,7 +221,7 @@ import darknet_py as dk, torch
 
 @dk.section("gain")
 class Gain(torch.nn.Module):
-    def __init__(self, channels: Count, by: float = 1, way: Literal["up", "down"] = "up") -> None:
+    def __init__(self, channels: Count, by: None | float = 1, way: Literal["up", "down"] = "up") -> None:
         super().__init__()
         self.by = by
 
@@ -231,3 +232,24 @@ class Gain(torch.nn.Module):
     assert dk.Darknet(dk.Cfg(NET + "[gain]\nby=2.5\n")).graph.nodes[1].section.by == 2.5
     with pytest.raises(dk.DarknetError, match="down"):
         dk.Darknet(dk.Cfg(NET + "[gain]\nway=left\n"))
+
+
+def test_what_openvino_cannot_convert_runs_in_torch():
+    dk.activation("running")(lambda x: x.cummax(1).values)
+    cfg = dk.Cfg(TINY[0].read_text().replace("leaky", "running", 1))
+    assert dk.Detector(cfg, TINY[1], device="cpu").engine.name == "torch"
+    with pytest.raises(dk.DarknetError, match="cannot convert this network: it lacks .*cummax"):
+        dk.Detector(cfg, TINY[1], engine="openvino")
+
+
+def test_threads_may_convert_at_once():
+    def found(number):
+        if number == 2:
+            return dk.Detector(dk.export(cfg, TINY[1], out="a.onnx"))(SCENE)
+        return dk.Detector(cfg, TINY[1], engine="openvino")(SCENE)
+
+    dk.activation("own")(nn.LeakyReLU(0.1))  # so that nothing comes from the cache
+    cfg = dk.Cfg(TINY[0].read_text().replace("leaky", "own"))
+    with ThreadPoolExecutor(3) as pool:
+        for each in pool.map(found, range(3)):
+            assert_same_detections(each, dk.Detector(*TINY)(SCENE))

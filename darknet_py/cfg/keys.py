@@ -7,7 +7,7 @@ from dataclasses import fields
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
-from types import UnionType
+from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, cast, get_args, get_origin
 
 from ..errors import DarknetError, Problem, Severity
@@ -38,11 +38,17 @@ def keys_of(kind: type[Section]) -> dict[str, Key]:
 def _declared_keys(kind: Any) -> dict[str, Key]:
     keys = {}
     for field in fields(kind):
-        optional = isinstance(field.type, UnionType)
-        value_type = get_args(field.type)[0] if optional else field.type
         name = field.name.rstrip("_")  # `from` is a Python keyword
-        keys[name] = Key(field.name, value_type, field.default, field.metadata["rule"])
+        keys[name] = Key(
+            field.name, without_none(field.type), field.default, field.metadata["rule"]
+        )
     return keys
+
+
+def without_none(stated: Any) -> Any:
+    """The type that a key's value has when it is given."""
+    options = get_args(stated) if isinstance(stated, UnionType) else [stated]
+    return next((each for each in options if each is not NoneType), stated)
 
 
 def nearest(word: str, known: list[str]) -> str | None:

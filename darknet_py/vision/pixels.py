@@ -28,6 +28,7 @@ _announced: set[str] = set()
 def for_network(image: Image, channels: int, name: str = "") -> Image:
     """The picture that a person sees in these pixels. `name` is their file's."""
     if isinstance(image, np.ndarray) and image.size:
+        image = np.asarray(image)
         if image.dtype == np.uint16:
             image = _eight_bits(image, name)
         if image.dtype == np.uint8 and image.shape[2:] == (4,) and channels != 4:
@@ -42,7 +43,7 @@ def with_channels(image: Image, channels: int) -> Image:
         got = f"{image.dtype} {image.shape}" if is_array else type(image).__name__
         expected = "a path, a PIL image, a file's bytes, or a uint8 array as cv2.imread gives it"
         raise DarknetError(f"expected {expected}; got {got}")
-    image = np.atleast_3d(image)
+    image = np.atleast_3d(np.asarray(image))  # an np.matrix would crash OpenCV
     change = image.shape[2], channels
     if not image.size or (change[0] != channels and change not in CONVERSIONS):
         raise DarknetError(f"expected an image (height, width, {channels}); got {image.shape}")

@@ -118,11 +118,21 @@ def _outside(name: str) -> Item:
     if name.isdecimal():
         return Video(int(name))
     if name.lower().startswith("file://"):
-        from urllib.request import url2pathname
-
-        return _named_file(Path(url2pathname(name[len("file://") :])))
+        return _named_file(_path_of(name))
     kind = kind_of(name)
     return WebImage(name) if kind == "image" else Video(name, recorded=kind == "recording")
+
+
+def _path_of(address: str) -> Path:
+    """People type a path after file:// as it is, so it may be relative, or hold a # or a ?."""
+    from urllib.error import URLError
+    from urllib.request import url2pathname
+
+    escaped = address.replace("#", "%23").replace("?", "%3F")
+    try:
+        return Path(url2pathname(escaped, require_scheme=True))
+    except URLError:  # what follows the slashes is not this machine's name
+        return Path(url2pathname(escaped[len("file://") :]))
 
 
 def _media(files: list[Path], if_none: Problem) -> list[Item]:
