@@ -148,13 +148,11 @@ def write_video(photos: list[Path]) -> Path:
 
 
 def one_image(files: Files, photo: Path, darknet: Path | None) -> dict[str, str]:
+    rounds = 7 if files[1].stat().st_size > 1e8 else 41  # a short run's time is less steady
     ours: list[object] = [*COMMAND, "detect", *files, photo, "--device", "cpu"]
     opencv, environment = opencv_command(*files, Model.of(files[0]).graph.net.shape.size)
     jobs = {
         "ours": partial(process, ours),  # it keeps nothing of a model, so the weights are new to it
-        "ours, first run on a machine": lambda: process(
-            ours, env=os.environ | {"DARKNET_PY_CACHE": tempfile.mkdtemp(dir=".")}
-        ),
         "OpenCV 4": partial(process, [*opencv], f"boxes {photo}\n", environment),
     }
     if darknet:
@@ -163,8 +161,11 @@ def one_image(files: Files, photo: Path, darknet: Path | None) -> dict[str, str]
             process, [darknet, "detector", "test", "coco.data", *files, photo, "-dont_show"]
         )
     Detector(*files, device="cpu")
-    runs = [{name: job() for name, job in jobs.items()} for _ in range(7)]
+    runs = [{name: job() for name, job in jobs.items()} for _ in range(rounds)]
     medians = {name: np.median([run[name] for run in runs], 0) for name in jobs}
+    empty_caches = [{"DARKNET_PY_CACHE": tempfile.mkdtemp(dir=".")} for _ in range(3)]
+    firsts = [process(ours, env=os.environ | each) for each in empty_caches]
+    medians["ours, first run on a machine"] = np.median(firsts, 0)
     return {name: f"{seconds:.2f} s, {size:.0f} MB" for name, (seconds, size) in medians.items()}
 
 
