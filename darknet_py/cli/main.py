@@ -1,6 +1,5 @@
 """Runs a command, and turns whatever stops it into a short message and an exit status."""
 
-import gc
 import io
 import logging
 import os
@@ -13,7 +12,6 @@ from typing import Any, TextIO
 
 from ..errors import DarknetError, UsageError, explaining_memory, log, printable
 from ..extras import load_plugin
-from ..training import memory
 from ..workers import handling_interrupts
 from . import parser
 from .darknet import parser as darknet_parser
@@ -46,16 +44,6 @@ class _Printable:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.stream, name)
-
-
-def run() -> None:
-    """The program. Searching the imports for garbage would take a tenth of a short job."""
-    gc.set_threshold(100_000)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's idle threads would spin for 0.1 s
-    memory.own_process = True
-    status = main()
-    gc.freeze()
-    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
