@@ -10,6 +10,7 @@ from darknet_py import extras
 from darknet_py.cfg.sections.base import BY_NAME, OWN_ACTIVATIONS
 from darknet_py.cli.main import main
 from darknet_py.errors import log
+from darknet_py.nn import devices
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -38,6 +39,13 @@ def no_plugins_stay():
     with mock.patch.dict(BY_NAME), mock.patch.dict(OWN_ACTIVATIONS):
         yield
     extras.plugin_files.clear()
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    """`auto` means the CPU, here and in any process that the test starts."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr(devices, "_gpu_obstacles", list)
 
 
 @pytest.fixture

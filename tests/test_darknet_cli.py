@@ -91,6 +91,7 @@ def test_training_continues_from_seen(darknet):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without GPUs")
 def test_several_gpus_mean_one_process_each_and_a_signal_reaches_them(base, number):
     """Without GPUs, the two workers meet through gloo."""
     set_keys(base / "tiny.cfg", {0: {"max_batches": 100_000, "batch": 4}})
@@ -244,6 +245,7 @@ def test_flags_may_stand_before_the_verb_and_a_line_may_end_as_on_windows(darkne
     assert printed.out.count("left_x") == len(expected) > 0 and "warning" not in printed.err
 
 
+@pytest.mark.usefixtures("no_gpu")
 def test_flags_that_do_not_apply_to_this_model_or_machine(darknet, cli, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     printed = cli(*f"detector test {MODEL} scene.png -dont_show -hier 0.7 -i 1".split())

@@ -34,7 +34,7 @@ IMAGES = sorted((BASE / "images").glob("*.png"))
 
 @pytest.fixture(scope="module")
 def detector():
-    return dk.Detector(*TINY)
+    return dk.Detector(*TINY, device="cpu")
 
 
 def test_result_is_in_pixels_and_best_first(detector):

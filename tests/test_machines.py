@@ -14,6 +14,7 @@ import torch
 from support import BASE, SCENE, TINY, assert_close, assert_same_detections, run_python
 
 import darknet_py as dk
+from darknet_py import __main__ as program
 from darknet_py import files, gpus
 from darknet_py.cli import main
 from darknet_py.nn import devices
@@ -367,9 +368,10 @@ def test_malloc_is_retuned_only_by_our_command_on_a_cpu(monkeypatch, own, device
     monkeypatch.setattr(memory, "own_process", False)
     monkeypatch.setattr(memory.platform, "libc_ver", lambda: ("glibc", "2.36"))
     if own:
-        program = mock.patch.multiple(main, gc=mock.Mock(), main=lambda: 0)
-        with program, mock.patch.dict(os.environ), pytest.raises(SystemExit):
-            main.run()
+        monkeypatch.setattr(program, "gc", mock.Mock())
+        monkeypatch.setattr(main, "main", lambda: 0)
+        with mock.patch.dict(os.environ), pytest.raises(SystemExit):
+            program.run()
     with mock.patch.object(ctypes, "CDLL") as load, memory.keeping_freed_memory(device):
         assert load().mallopt.called == retuned
 

@@ -146,6 +146,7 @@ def test_a_pickled_detector_needs_no_files(engine, here):
 
 
 @pytest.mark.parametrize("engine", ["auto", *ENGINES])
+@pytest.mark.usefixtures("no_gpu")
 def test_a_forked_child_works_or_says_why_not(engine, request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(2)  # it is torch's threads that a child would wait for
@@ -166,6 +167,7 @@ def test_a_forked_child_works_or_says_why_not(engine, request):
     assert "forked process" in answer if engine == "openvino" else answer == {5}
 
 
+@pytest.mark.usefixtures("no_gpu")
 def test_a_fork_in_the_middle_of_a_stream_never_hangs():
     parents = dk.Detector(*TINY)
     stream = parents.stream([SCENE] * 60)

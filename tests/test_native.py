@@ -340,6 +340,7 @@ def test_skipping_cells_loses_no_candidate(threshold):
         assert np.array_equal(passing, every[every[:, 4] > threshold])
 
 
+@pytest.mark.usefixtures("no_gpu")
 def test_threads_change_no_bit():
     detector = dk.Detector("shapes")
     alone = detector(ROOT / "data/shapes.jpg")
@@ -383,6 +384,7 @@ def test_a_call_that_would_leave_its_memory_is_refused():
             )
 
 
+@pytest.mark.usefixtures("no_gpu")
 def test_it_is_the_default_and_rare_networks_take_the_next_engine():
     assert dk.Detector(*TINY, device="cpu").engine.name == "native"
     rare = dk.Cfg(TINY[0].read_text().replace("leaky", "elu", 1))
@@ -402,6 +404,7 @@ def test_nothing_is_compiled_for_a_model():
     assert not {"torch", "openvino"} & set(result.stderr.split())
 
 
+@pytest.mark.usefixtures("no_gpu")
 def test_the_weights_are_held_once_and_can_still_be_pickled():
     detector = dk.Detector("shapes")
     packed = detector.engine.convolutions.packed

@@ -138,6 +138,7 @@ EVERYTHING = {
 @pytest.mark.parametrize(
     "optimizer", [{"adam": 0}, {"adam": 1, "ema_alpha": 0.9}, {"muon": 1, "aligned_slots": 8}]
 )
+@pytest.mark.usefixtures("no_gpu")
 def test_ctrl_c_saves_and_resuming_changes_nothing(base, optimizer):
     def press_ctrl_c(step):
         if step.iteration in (7, 23):
@@ -155,6 +156,7 @@ def test_ctrl_c_saves_and_resuming_changes_nothing(base, optimizer):
     )
 
 
+@pytest.mark.usefixtures("no_gpu")
 def test_sigkill_and_resume_changes_nothing(base):
     unbroken = train(base, EVERYTHING)
     with (base / "obj.data").open("a") as data:
@@ -184,6 +186,7 @@ def test_resuming_can_extend_a_run_but_not_change_its_layers(base):
 
 
 @pytest.mark.parametrize("recipe", [{}, {"muon": 1, "aligned_slots": 8, "max_batches": 6}])
+@pytest.mark.usefixtures("no_gpu")
 def test_two_processes_give_one_processs_weights(base, recipe):
     changes = {0: {"batch": 4, "subdivisions": 2} | recipe, 2: {"stopbackward": 5}}
     train(base, changes, TINY[1], out="one", precision="float32")
