@@ -169,9 +169,10 @@ def recorded_frames(video: Video, capture: cv2.VideoCapture) -> Iterator[tuple[O
 def _decoded(capture: cv2.VideoCapture, declared: float) -> Iterator[tuple[Image, bool]]:
     """Each frame, and whether a read failed just before it."""
     count = failures = 0
-    patience = MOST_FAILURES
     failing_since = time.monotonic()
-    while failures < patience and time.monotonic() - failing_since < STALL_SECONDS:
+    while time.monotonic() - failing_since < STALL_SECONDS:
+        if failures == (FEW_FAILURES if 0 < count == declared else MOST_FAILURES):
+            return
         image = capture.read()[1]
         if image is None:
             failures += 1
@@ -179,5 +180,4 @@ def _decoded(capture: cv2.VideoCapture, declared: float) -> Iterator[tuple[Image
             yield image, bool(failures)
             count += 1
             failures = 0
-            patience = FEW_FAILURES if count == declared else MOST_FAILURES
             failing_since = time.monotonic()

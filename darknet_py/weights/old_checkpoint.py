@@ -87,7 +87,7 @@ def read_old_checkpoint(file: BinaryIO) -> Any:
     saved = reader.load()
     names = _Reader(file).load()
 
-    rest = bytearray(file.read())
+    rest = file.read()
     storages = {}
     place = 0
     for name in names:
@@ -96,7 +96,7 @@ def read_old_checkpoint(file: BinaryIO) -> Any:
         place += 8 + values.nbytes
         if values.dtype == VALUE_TYPES["BFloat16Storage"]:  # the upper half of a float32
             values = (values.astype("<u4") << 16).view("<f4")
-        storages[name] = values
+        storages[name] = values.copy()  # or the weights would keep an optimiser's state alive
     return _with_arrays(saved, storages)
 
 

@@ -99,9 +99,9 @@ def _side_by_side(
             # numpy's is far slower.
             cv2.transpose(scaled.reshape(width, -1), target.reshape(-1, width))
 
-    own, *others = split(blocks, min(math.ceil(weights.size / FLOATS_PER_THREAD), threads))
+    first, *others = split(blocks, min(math.ceil(weights.size / FLOATS_PER_THREAD), threads))
     jobs = [lasting_threads("native", threads - 1).submit(partial(fill, rows)) for rows in others]
-    fill(own)
+    fill(first)
     for job in jobs:
         job.result()
     by_filter = np.moveaxis(weights.reshape(blocks, *shape, width), -1, 1)
