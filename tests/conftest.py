@@ -17,7 +17,7 @@ settings.load_profile("seeded")
 
 # Two workers share the cores. Torch takes its number of threads from this, and our engine does not.
 os.environ.setdefault("MKL_NUM_THREADS", "1")
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # where it has more, idle ones must not spin
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -54,8 +54,10 @@ def assert_bilinear(image, size, resize):
     assert np.abs(on_canvas(image, placement) - expected).max() < 1e-4
 
 
-@pytest.mark.parametrize("shape", [(900, 1400, 3), (30, 40000, 1), (700, 50, 5)])
-def test_resize_of_large_images_is_corner_aligned_bilinear(shape):
+@pytest.mark.parametrize(
+    "shape", [(900, 1400, 3), (2, 1, 3), (30, 40000, 1), (700, 50, 5), (440, 9, 4)]
+)
+def test_resize_of_any_size_is_corner_aligned_bilinear(shape):
     assert_bilinear(np.random.default_rng(0).integers(0, 256, shape, np.uint8), (96, 64), "stretch")
 
 
