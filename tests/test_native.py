@@ -265,7 +265,7 @@ def test_a_narrow_convolution_pools_as_it_stores(target, activation):
     for width, channels, filters in (
         (2, 3, 80),
         (6, 8, 8),
-        (18, 3, 2),
+        (18, 2, 2),
         (22, 9, 3),
         (34, 1, 35),
         (50, 41, 20),
@@ -274,6 +274,20 @@ def test_a_narrow_convolution_pools_as_it_stores(target, activation):
         _, block = next(target.segments(filters))
         vectors = 2 if 2 * filters <= target.lanes else 4
         assert_gives_torchs_result(words, target, f"Convolve_{block}_{vectors}")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("stride", "pool"), calls.IMAGE_SLIDES)
+def test_the_first_layer_reads_nothing_around_the_callers_image(target, stride, pool):
+    for width, height, filters in (24, 2, 3), (26, 6, 16), (47, 13, 40), (48, 30, 32), (23, 1, 8):
+        words = f"[net] width={width * pool} height={height * pool} channels=3 [conv] filters={filters} size=3 pad=1 stride={stride} activation=leaky"
+        words += " [maxpool] size=2 stride=2" * (pool - 1)
+        net = with_random_weights(resolve(dk.Cfg("\n".join(words.split()))))
+        pixels = pixels_for(net, 3)
+        pixels[0] = pixels[2] = GUARD
+        engine = Native(Plan.of(load(net)).for_pixels(), target, 3)
+        assert engine.convolutions.image.slide == (stride, pool)
+        assert_close(engine(pixels[1:2]), plain_output(net, pixels[1:2]), 5e-5)
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -27,7 +27,9 @@ RUN = 7  # pixels that the depthwise kernel takes together. Little is left over 
 SLIDES = (1, 1), (3, 1), (3, 2), (5, 1), (5, 2)  # the sizes and strides across that it has code for
 # A convolution can do a 2x2 pool as it stores, from four vectors of sums or two: see `pooling`.
 POOLED, POOLED_IN_HALVES = 4, 2
-COLOURS = 3  # channels of a pixel that the resize takes together
+COLOURS = 3  # channels of a pixel, for the kernels that read an image
+IMAGE_RUN = 12  # pixels that `ConvolveImage` takes together
+IMAGE_SLIDES = (1, 1), (2, 1), (1, 2)  # the strides, and sides of a pool, that it has code for
 CURVES = "plain", "capped", "logistic", "swish", "mish"
 
 
@@ -106,6 +108,28 @@ class Pointwise[M, N](NamedTuple):
         blocks = self.output.map.shape[1] // width
         require(Pointwise.takes(self.source), "there is a whole tile, and the turns are whole")
         require(self.weights.shape == (blocks, depth * width), "each channel has its weights")
+
+
+class ConvolveImage[M, N](NamedTuple):
+    """Whole rows of the usual first layer: 3x3, on a colour image with a margin of one pixel."""
+
+    image: M  # a row for each of the image's
+    first_row: N  # of the output's map
+    across: N  # the convolution's pixels in a row, before any pool
+    weights: M  # a row for each tap and colour
+    zeros: M  # the margin
+    output: Output[M, N]
+
+    def check(self: ConvolveImage[Any, Any], width: int, stride: int, pool: int) -> None:
+        """Raise if the kernel would leave these arrays."""
+        pixels, filters = self.output.map.shape
+        last_centre = (self.across - 1) * stride
+        self.output.check(pixels, width)
+        require((last_centre + 1) * COLOURS <= self.image.shape[1], "each pixel has its inputs")
+        require(self.across >= IMAGE_RUN and self.across % pool == 0, "there is a whole run")
+        require(pixels % (self.across // pool) == 0, "the rows are whole")
+        require(self.weights.shape == (TAPS * COLOURS, filters), "each tap has its weights")
+        require(self.zeros.shape[1] >= COLOURS, "there are enough zeros")
 
 
 class Header[N](NamedTuple):

@@ -26,7 +26,7 @@ class Kernels:
         self.loader.add_object_file(binding.ObjectFileRef.from_data(machine_code))
         self.loader.finalize_object()
         # ctypes releases the interpreter's lock for the whole call.
-        self.work = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(self.address("work"))
+        self.work = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(self.address("work"))
 
     @once  # noqa: B019 (kernels last as long as the process)
     def address(self, name: str) -> int:

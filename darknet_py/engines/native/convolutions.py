@@ -14,8 +14,7 @@ from .calls import Array, Output
 from .chains import has_enough_pixels, winograd_pays
 from .heads import Gate
 from .image import Image
-from .memory import allocate
-from .packing import Blocks, pack
+from .packing import Blocks, by_tap, pack
 from .planner import ByPixels, Planner, part_of
 from .pooling import Pooling
 from .processor import TILE_ROWS
@@ -75,12 +74,15 @@ class Convolutions:
         shortcut = layout.fused.get(conv.index)
         residual = layout.map(shortcut.sources[1]) if shortcut else None
         down, across = windows_of(conv)
-        pooling = None
-        if pool := layout.pooled.get(conv.index):
+        pool, pooling = layout.pooled.get(conv.index), None
+        slides = conv.sources[0] == INPUT and self.image.slide
+        if pool and not slides:
             pooling = Pooling.of(filters, across, planner.processor.lanes)
             filters, across = pooling.filters, pooling.across
         target = layout.target((pool or conv).index)
         output = planner.output(target, section.activation, filters.bias, residual)
+        if slides:
+            return self.image.convolved(by_tap(filters, target.shape[1]), output)
         if conv.is_depthwise:
             return self._depthwise(conv, down, across, filters, output)
         if conv.index not in self.packed:
@@ -127,8 +129,7 @@ class Convolutions:
             self.runs[key] = Runs(
                 self.planner.table(conv.inputs[0], down, across, held=held), across
             )
-        weights = allocate(down.taps * across.taps * source.shape[1]).reshape(-1, source.shape[1])
-        weights[:, : conv.shape.channels] = filters.kernel.reshape(conv.shape.channels, -1).T
+        weights = by_tap(filters, source.shape[1])
         return layers.depthwise(self.planner, source, self.runs[key], weights, output)
 
     def _direct(
@@ -150,7 +151,7 @@ class Convolutions:
 
     def _by_filters(self, direct: _Direct, whole: ByPixels) -> Stage:
         """Where the pixels are too few to share among the threads, the filters are shared too."""
-        shares = self.planner.shares(whole.pixels, whole.work, whole.most)
+        shares = self.planner.shares(whole)
         ways = math.ceil(self.planner.threads / len(shares))
         for pixels in shares:
             for part in (part for blocks in direct.packed for part in blocks.split(ways)):

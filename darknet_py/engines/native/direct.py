@@ -1,10 +1,13 @@
 """The kernels of convolutions by the plain sum. `width` is the number of filters in a block."""
 
+import math
 from functools import reduce
 
 from . import calls
+from .calls import COLOURS, IMAGE_RUN
 from .finishing import store_tile, tile_from
 from .language import Code, Int, Matrix, Pointer, Vector
+from .memory import LINE
 from .processor import TILE_ROWS, channels_per_turn, tile_pixels
 
 
@@ -61,6 +64,65 @@ def pointwise(code: Code, call: calls.Pointwise[Matrix, Int], width: int) -> Non
                 upcoming.fetch(turn)
                 source.at(first + TILE_ROWS, channel * TILE_ROWS).prefetch(level=1)
             store_tile(code, call.output, block * width, pixels, sums.values())
+
+
+def convolve_image(
+    code: Code, call: calls.ConvolveImage[Matrix, Int], width: int, stride: int, pool: int
+) -> None:
+    """With only three channels, `convolve` would spend half of its time outside the sums.
+
+    for each row, run of pixels in it, and block of filters:
+        for each of the rows that are pooled:
+            work out the run's sums, and keep the largest
+        store them
+    """
+    row_length = call.across // pool
+    for row in code.range(call.output.map.rows.divided_up(row_length)):
+        for start in code.range(call.across, IMAGE_RUN):
+            first = start.at_most(call.across - IMAGE_RUN)  # the last run may repeat some pixels
+            pixels = [row * row_length + first // pool + n for n in range(IMAGE_RUN // pool)]
+            for channel in code.range(call.weights.columns, width):
+                largest = [code.variable(code.constant(-math.inf, width)) for _ in pixels]
+                for part in code.range(code.number(pool)):
+                    y = (call.first_row + row) * pool + part
+                    sums = _slide(code, call, y * stride, first * stride, channel, width, stride)
+                    for number, total in enumerate(sums):
+                        kept = largest[number // pool]
+                        kept.value = kept.value.at_least(total) if pool > 1 else total
+                store_tile(code, call.output, channel, pixels, [each.value for each in largest])
+
+
+def _slide(
+    code: Code,
+    call: calls.ConvolveImage[Matrix, Int],
+    y: Int,
+    x: Int,
+    channel: Int,
+    width: int,
+    stride: int,
+) -> list[Vector]:
+    """The sums of a run, whose first window is centred on (x, y). Each input is loaded once."""
+    sums = [code.variable(code.constant(0, width)) for _ in range(IMAGE_RUN)]
+    span = (IMAGE_RUN - 1) * stride + 3
+    for kernel_row in code.range(code.number(3)):
+        row = y + kernel_row - 1
+        with code.when(row >= 0), code.when(row < call.image.rows):
+            start = call.image.at(row, (x - 1) * COLOURS)
+            inputs = [start + place * COLOURS for place in range(span)]
+            has_last = call.image.columns >= (x - 1 + span) * COLOURS
+            inputs[0] = inputs[0].where(x >= 1, call.zeros.start)
+            inputs[-1] = inputs[-1].where(has_last, call.zeros.start)
+            for offset in range(0, IMAGE_RUN * stride * COLOURS, LINE):
+                (start + call.image.pitch * stride + offset).prefetch(level=2)
+            for colour in range(COLOURS):
+                taps = [(kernel_row * 3 + tap) * COLOURS + colour for tap in range(3)]
+                weights = [call.weights.at(tap, channel).load(width) for tap in taps]
+                for place, pixel in enumerate(inputs):
+                    value = (pixel + colour).broadcast(width)
+                    for number, total in enumerate(sums):
+                        if 0 <= (tap := place - number * stride) < 3:
+                            total.value += value * weights[tap]
+    return [total.value for total in sums]
 
 
 class _Sums:

@@ -25,7 +25,7 @@ def emit_module(processor: Processor) -> ir.Module:
         kernel(code, _read(kind, words), *variant)
         code.builder.ret_void()
     _emit_work(
-        Code(module, "work", processor.lanes, addresses=4), processor.triple.startswith("x86")
+        Code(module, "work", processor.lanes, addresses=5), processor.triple.startswith("x86")
     )
     return module
 
@@ -42,6 +42,8 @@ def _variants(processor: Processor) -> Iterator[tuple[type, Callable[..., None],
         yield calls.Depthwise, kernels.depthwise, (width, *slide)
     one_vector = (processor.lanes,)
     yield calls.Convolve, direct.convolve, (processor.lanes, calls.POOLED_IN_HALVES)
+    for slide in calls.IMAGE_SLIDES:
+        yield calls.ConvolveImage, direct.convolve_image, (processor.lanes, *slide)
     yield calls.Choose, kernels.choose, one_vector
     yield calls.Gather, kernels.gather, one_vector
     yield calls.Copy, kernels.copy, one_vector
@@ -76,8 +78,9 @@ def _word(code: Code, words: Any, number: Int | int) -> Int:
 
 
 def _emit_work(code: Code, x86: bool) -> None:
-    """work(header, progress, schedule, words), which every thread runs on the same `progress`.
+    """work(header, progress, earlier, schedule, words). All threads have the same `progress`.
 
+        count up the `earlier` run's progress, which ends the helpers' wait there
         for each task on this thread's schedule, as long as patience lasts:
             wait until the tasks that it needs are done
             if nobody has claimed it: claim it, make its calls, and count it as done
@@ -86,7 +89,7 @@ def _emit_work(code: Code, x86: bool) -> None:
     `program` describes the arrays.
     """
     builder = code.builder
-    own, progress, schedule, words = code.function.args
+    own, progress, earlier, schedule, words = code.function.args
     patience = code.variable(code.number(PATIENCE))
     header = calls.Header(*(_word(code, own, n) for n in range(4)))
     step = code.variable(header.step)
@@ -96,6 +99,7 @@ def _emit_work(code: Code, x86: bool) -> None:
     def read(address: Any) -> Int:
         return Int(code, builder.load_atomic(address, "acquire", 8, typ=INT64))
 
+    builder.atomic_rmw("add", earlier, INT64(1), "acq_rel")
     control = code.variable(code.number(0))
     if x86:
         code.intrinsic("llvm.x86.sse.stmxcsr", control.slot)

@@ -46,7 +46,8 @@ class Native(Engine):
         self.team = team = 1 if one_each else min(threads, LARGEST_TEAM)
         self.planner = Planner(plan, target, team)
         self.convolutions = Convolutions(self.planner, {} if packed is None else packed)
-        self.planner.add(INPUT, [self.convolutions.image.stage()])
+        if not self.convolutions.image.slide:
+            self.planner.add(INPUT, [self.convolutions.image.copying()])
         for node in self.planner.layout.nodes:
             if isinstance(node.section, Convolutional):
                 self.planner.add(
@@ -99,7 +100,7 @@ class _Run:
         self.heads = [Decoding(alike, self.session) for alike in engine.heads]
         layout, last = engine.planner.layout, self.plan.graph.predicted_from[-1]
         self.last_map = self.session.own(layout.map(last)[:, : layout.shapes[last].channels])
-        self.image_shape = engine.convolutions.image.pixels.shape
+        self.image_shape = engine.convolutions.image.shape
 
     def predict(self, image: Array, threshold: float) -> Array:
         if image.shape != self.image_shape:

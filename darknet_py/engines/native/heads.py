@@ -92,6 +92,7 @@ class Decoding:
         self.used = session.own(alike.used)
         self.limits = [(session.own(each), anchors) for each, anchors in alike.limits]
         self.threshold = math.nan
+        self.none = self._decoded(self.found[:0])
 
     def reset(self, threshold: float) -> None:
         """Before each image."""
@@ -105,6 +106,9 @@ class Decoding:
     def candidates(self) -> Array:
         """Those of the slots that passed, in the order of the maps."""
         rows = self.found[: self.used.item()]
+        return self._decoded(rows) if len(rows) else self.none
+
+    def _decoded(self, rows: Array) -> Array:
         grid = Grid(rows[:, -6:-4], rows[:, -4:-2], rows[:, -2:])
         candidates: Array = self.decoder.candidates(rows[:, :-GRID_COLUMNS], grid)
         return candidates

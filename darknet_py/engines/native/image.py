@@ -1,13 +1,14 @@
-"""Where the image lies, and the first stage, which copies the caller's pixels there."""
+"""How the caller's pixels reach the first layer."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from ...cfg.graph import INPUT
 from ...cfg.sections import Convolutional, Shape
-from .calls import Array, Copy
-from .planner import LEAST_WORK, TASKS_PER_THREAD, Planner, split
+from .calls import COLOURS, IMAGE_RUN, IMAGE_SLIDES, Array, ConvolveImage, Copy, Output
+from .planner import LEAST_WORK, TASKS_PER_THREAD, ByPixels, Planner, part_of, split
 from .program import Call, Stage
 from .tables import Window
 
@@ -15,33 +16,67 @@ FEW_CHANNELS = 4
 
 
 class Image:
-    """A convolution of few channels would spend its time on looking up taps. So it gets an image
-    with real padding, in which a whole row of its kernel is one tap.
+    """The usual first layer has a kernel of its own, which reads the pixels where they are.
+
+    For any other, a first stage copies them. A convolution of few channels would spend its time on
+    looking up taps. So its copy has real padding, in which a whole row of its kernel is one tap.
     """
 
     def __init__(self, planner: Planner) -> None:
         self.planner = planner
         channels, height, width = planner.layout.shapes[INPUT]
-        first = planner.plan.graph.nodes[0].section
+        self.shape = height, width, channels
+        self.pixels = planner.program.image.first(math.prod(self.shape)).reshape(height, -1)
+        self.first = planner.plan.graph.nodes[0]
+        self.slide = self._slide()
         self.padded: Shape | None = None
-        few = channels <= FEW_CHANNELS
-        if not (few and isinstance(first, Convolutional) and first.groups == first.dilation == 1):
-            self.pixels = planner.layout.map(INPUT)[:, :channels].reshape(height, width, channels)
-            return
-        margin = first.margin
-        self.padded = Shape(channels, height + 2 * margin, width + 2 * margin)
-        self.memory = planner.program.new_space().first(channels + self.padded.total)
-        whole = self.memory[channels:].reshape(*self.padded[1:], channels)
-        self.pixels = whole[margin : margin + height, margin : margin + width]
+        first = self.first.section
+        wanted = channels <= FEW_CHANNELS and not self.slide
+        if wanted and isinstance(first, Convolutional) and first.groups == first.dilation == 1:
+            self.padded = Shape(channels, height + 2 * first.margin, width + 2 * first.margin)
+            self.memory = planner.program.new_space().first(channels + self.padded.total)
 
-    def stage(self) -> Stage:
-        """The threads share the copying."""
+    def _slide(self) -> tuple[int, int] | None:
+        """If `ConvolveImage` can do the first layer: its stride, and the side of its pool."""
+        section, (_, _, channels) = self.first.section, self.shape
+        if not isinstance(section, Convolutional) or channels != COLOURS:
+            return None
+        down, across = section.strides
+        slide = across, 2 if self.first.index in self.planner.layout.pooled else 1
+        usual = (section.size, section.margin, section.dilation, section.groups) == (3, 1, 1, 1)
+        fits = down == across and slide in IMAGE_SLIDES and self.first.shape.width >= IMAGE_RUN
+        return slide if usual and fits else None
+
+    def convolved(self, weights: Array, output: Output[Array, int]) -> ByPixels:
+        """The first layer's work, if it has a `slide`."""
+        assert self.slide
+        planner, across = self.planner, self.first.shape.width
+        stride, pool = self.slide
+        row_length = across // pool
+
+        def of_pixels(pixels: slice) -> Iterator[Call]:
+            first_row, own = pixels.start // row_length, part_of(output, pixels)
+            call = ConvolveImage(self.pixels, first_row, across, weights, planner.zeros, own)
+            yield Call(call, (planner.processor.lanes, stride, pool))
+
+        work = pool**2 * weights.size // planner.processor.lanes
+        return ByPixels(output.map.shape[0], work, of_pixels, together=row_length)
+
+    def copying(self) -> Stage:
+        """The threads share it."""
         planner = self.planner
-        target = self.pixels.reshape(len(self.pixels), -1)
-        source = planner.program.image.first(target.size).reshape(target.shape)
+        target = self._copy().reshape(self.pixels.shape)
         count = min(TASKS_PER_THREAD * planner.threads, math.ceil(target.size / LEAST_WORK))
         for rows in split(len(target), count):
-            yield [Call(Copy(source[rows], target[rows]), (planner.processor.lanes,))]
+            yield [Call(Copy(self.pixels[rows], target[rows]), (planner.processor.lanes,))]
+
+    def _copy(self) -> Array:
+        height, width, channels = self.shape
+        if not self.padded:
+            return self.planner.layout.map(INPUT)[:, :channels]
+        margin = (self.padded.width - width) // 2
+        whole = self.memory[channels:].reshape(*self.padded[1:], channels)
+        return whole[margin : margin + height, margin : margin + width]
 
     def by_rows(self, down: Window, across: Window) -> tuple[Array, Array]:
         """The padded image as a source whose rows overlap, and the table for these windows."""

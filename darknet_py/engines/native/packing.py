@@ -70,6 +70,14 @@ def pack(
     return packed
 
 
+def by_tap(filters: Filters, columns: int) -> Array:
+    """A row for each tap and channel, and a column for each filter."""
+    kernel = filters.kernel
+    weights = allocate(kernel[0].size * columns).reshape(-1, columns)
+    weights[:, : len(kernel)] = kernel.transpose(2, 3, 1, 0).reshape(-1, len(kernel))
+    return weights
+
+
 def _block_diagonal(kernel: Array, groups: int) -> Array:
     """The ungrouped kernel that does the same."""
     if groups == 1:

@@ -31,6 +31,7 @@ class ByPixels(NamedTuple):
     work: int  # for one pixel, in values moved or vectors multiplied
     calls: Callable[[slice], Iterable[Call]]
     most: float = math.inf  # pixels that one task should take
+    together: int = TILE_ROWS  # pixels that no two tasks share. Only a stage's first layer says
 
 
 class Planner:
@@ -78,7 +79,8 @@ class Planner:
             self._add_stage(self._fed_tasks(*self._feed))
         elif chain := self._chain:
             work = sum(each.work for each in chain)
-            shares = self.shares(chain[0].pixels, work, min(each.most for each in chain))
+            most = min(each.most for each in chain)
+            shares = self.shares(chain[0]._replace(work=work, most=most))
             self._add_stage(_through(chain, pixels) for pixels in shares)
         self._chain, self._feed = [], None
 
@@ -139,13 +141,13 @@ class Planner:
             residual = np.broadcast_to(self.zeros[:, : target.shape[1]], target.shape)
         return Output(target, residual, finish, CURVES.index(curve))
 
-    def shares(self, pixels: int, work: int, most: float = math.inf) -> list[slice]:
-        """The pixels of each task, given the values that one pixel moves, and a task's `most`."""
-        tiles = math.ceil(pixels / TILE_ROWS)
+    def shares(self, whole: ByPixels) -> list[slice]:
+        """The pixels of each task."""
+        pixels, work, _, most, together = whole
         wanted = TASKS_PER_THREAD * self.threads if self.threads > 1 else 1
         count = max(min(wanted, pixels * work // LEAST_WORK), math.ceil(pixels / most))
-        parts = split(tiles, self.for_all_threads(count) if count > 1 else 1)
-        return [slice(each.start * TILE_ROWS, min(each.stop * TILE_ROWS, pixels)) for each in parts]
+        parts = split(math.ceil(pixels / together), self.for_all_threads(count) if count > 1 else 1)
+        return [slice(each.start * together, min(each.stop * together, pixels)) for each in parts]
 
     def for_all_threads(self, tasks: int) -> int:
         """Rounded up, so that each thread gets as many."""

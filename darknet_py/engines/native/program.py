@@ -7,7 +7,7 @@ so any thread may take any of them. A stage starts when all earlier ones are don
 import ctypes
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import cycle
 from typing import Any, NamedTuple
@@ -100,7 +100,9 @@ class Program:
         for stage in self.stages:
             first, end = (len(stage) * each // threads for each in (thread, thread + 1))
             order += [*stage[first:end], *reversed(stage[:first]), *reversed(stage[end:])]
-        finished = 0, 0, len(self.tasks), FLAG_SPACING * (len(self.tasks) + 1)
+        # A helper waits on, for a count that only the next run gives it. If it went back to Python
+        # now, the caller would have to sleep for the interpreter's lock.
+        finished = 0, 0, len(self.tasks) + (thread > 0), FLAG_SPACING * (len(self.tasks) + 1)
         return np.array([*(self.tasks[task] for task in order), finished], np.int64)
 
     def _add_call(self, call: Call) -> None:
@@ -171,6 +173,9 @@ class Session:
         # A run finds the caches emptied by the last, so that each call of numpy costs much.
         pairs = zip(self.schedules, self.words, strict=True)
         self.addresses = [(address_of(schedule), address_of(words)) for schedule, words in pairs]
+        self.image_places = np.array(program.spaces[program.image])
+        self.image_offsets = self.words[0, self.image_places]
+        self.progress = (ctypes.c_int64 * (FLAG_SPACING * (len(program.tasks) + 2)))()
 
     def own(self, planned: Array) -> Array:
         """This session's memory, for a view of a stand-in."""
@@ -185,30 +190,31 @@ class Session:
         program, threads = self.program, len(self.words)
         dense = image.flags.c_contiguous and image.dtype == np.float32
         require(dense and image.size == program.image.size, "the image fills its space")
-        start = address_of(image)
-        for place in program.spaces[program.image]:
-            self.words[:, place] = start + program.words[place]
-        progress = (ctypes.c_int64 * (FLAG_SPACING * (len(program.tasks) + 2)))()
-        progress[-FLAG_SPACING] = 1  # the last step of a schedule only waits: there is no such task
+        self.words[:, self.image_places] = self.image_offsets + address_of(image)
+        earlier, self.progress = self.progress, type(self.progress)()
+        self.progress[-FLAG_SPACING] = 1  # the last step of a schedule only waits: it has no task
+        work = partial(self._work, self.progress, earlier)
         core = cores.current_core()
         for helper in range(1, threads):
             pool = lasting_threads("native", threads - 1)
-            pool.submit(partial(self._help, progress, helper, image, core))
+            pool.submit(partial(_help, partial(work, helper), image, core))
         started = time.perf_counter()
-        self._work(progress, 0)
+        work(0)
         task_seconds = (time.perf_counter() - started) * threads / len(program.tasks)
         self.task_seconds = min(self.task_seconds, task_seconds)
 
-    def _help(self, progress: Any, thread: int, image: Array, callers_core: int | None) -> None:
-        """It holds on to the image, which the caller drops if it is interrupted."""
-        cores.leave(callers_core)
-        self._work(progress, thread)
-
-    def _work(self, progress: Any, thread: int) -> None:
+    def _work(self, progress: Any, earlier: Any, thread: int) -> None:
         threads, steps, _ = self.schedules.shape
         longest_streak = steps if threads == 1 else int(TURN_SECONDS / self.task_seconds)
         header = (ctypes.c_int64 * 4)(*Header(0, steps, cores.give_way(), longest_streak))
-        self.program.kernels.work(header, progress, *self.addresses[thread])
+        arguments = header, progress, earlier, *self.addresses[thread]
+        self.program.kernels.work(*arguments)
         while progress[0] < len(self.program.tasks):
             time.sleep(NAP_SECONDS)  # frees this core for a thread that was kept from running
-            self.program.kernels.work(header, progress, *self.addresses[thread])
+            self.program.kernels.work(*arguments)
+
+
+def _help(work: Callable[[], None], image: Array, callers_core: int | None) -> None:
+    """It holds on to the image, which the caller drops if it is interrupted."""
+    cores.leave(callers_core)
+    work()

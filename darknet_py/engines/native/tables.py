@@ -94,8 +94,6 @@ class Runs:
             in_row = np.minimum(numbers % self.row_length, numbers - pixels.start)
             firsts = numbers[in_row % RUN == 0]
             runs = np.stack([firsts, np.append(firsts[1:], np.int32(pixels.stop))], 1)
-            # They go down the map, since then most of their inputs were only just read.
-            runs = runs[np.argsort(firsts % self.row_length, kind="stable")]
             # Each input is looked up as a tap of the last pixel that reads it.
             places = np.arange(span(self.size, self.stride))
             readers = np.minimum(places // self.stride, np.diff(runs) - 1)
