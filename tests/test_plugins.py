@@ -253,3 +253,9 @@ def test_threads_may_convert_at_once():
     with ThreadPoolExecutor(3) as pool:
         for each in pool.map(found, range(3)):
             assert_same_detections(each, dk.Detector(*TINY)(SCENE))
+
+
+def test_what_a_plugin_wrote_to_a_file_that_it_left_open_is_kept():
+    Path("notes.py").write_text("log = open('notes.txt', 'w')\nlog.write('loaded')\n")
+    result = run_python("-m", "darknet_py", "check", TINY[0], "--plugin", "notes.py")
+    assert result.returncode == 0 and Path("notes.txt").read_text() == "loaded"

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import Any, Literal, NamedTuple
-from urllib.parse import quote, unquote, urlsplit
 
 from .. import limits
 from ..errors import LOGIN, DarknetError, Problem, without_credentials
@@ -58,6 +57,7 @@ def _response(address: str) -> Iterator[Any]:
     """A login goes only to its own host, and only if that asks for it."""
     from http.client import HTTPException  # these take long to import
     from urllib import request
+    from urllib.parse import quote, unquote, urlsplit
 
     bare = LOGIN.sub("", address)
     logins = request.HTTPPasswordMgrWithDefaultRealm()

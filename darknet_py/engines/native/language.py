@@ -13,7 +13,7 @@ A `Vector` may be wider than a register. LLVM splits it into as many as it takes
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, Self
 
 from llvmlite import ir
@@ -143,7 +143,7 @@ class Vector(Value):
 
     def _picked(self, lanes: Sequence[int], other: Vector | None = None) -> Vector:
         """Those lanes of this vector, which the other's follow."""
-        order = ir.VectorType(INT32, len(lanes))(list(lanes))
+        order = _constant(INT32, tuple(lanes))
         picked = self.code.builder.shuffle_vector(self.ir, (other or self).ir, order)
         return Vector(self.code, picked)
 
@@ -160,6 +160,12 @@ class Vector(Value):
         mask = ir.IntType(self.width)
         bits = builder.bitcast(builder.fcmp_unordered(">=", self.ir, limit.ir), mask)
         return Value(self.code, builder.icmp_unsigned("!=", bits, mask(0)))
+
+
+@cache
+def _constant(kind: Any, values: tuple[float, ...]) -> Any:
+    """A vector. Each is made once, since llvmlite is slow to make it and to write it."""
+    return ir.VectorType(kind, len(values))([kind(value) for value in values])
 
 
 def _order_of_pairs(width: int) -> list[int]:
@@ -270,7 +276,7 @@ class Code:
 
     def constant(self, value: float, width: int) -> Vector:
         """The same float in every lane."""
-        return Vector(self, ir.VectorType(FLOAT, width)([FLOAT(float(value))] * width))
+        return Vector(self, _constant(FLOAT, (float(value),) * width))
 
     def variable[V: Value](self, first: V) -> Variable[V]:
         """One that starts with this value."""
