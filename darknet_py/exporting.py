@@ -8,7 +8,7 @@ import torch
 
 from .cfg.graph import Graph
 from .cfg.resolve import at_size
-from .engines.deployed import Deployed, tracing
+from .engines.deployed import Deployed
 from .engines.onnxruntime import OnnxRuntime
 from .engines.plan import Plan
 from .engines.to_onnx import to_onnx
@@ -18,7 +18,6 @@ from .models.loaded import Loaded
 from .models.model import AnyCfg, AnyWeights, Model
 from .models.names import Names
 from .outputs import Outputs
-from .pools import with_lock
 from .weights.file import write_weights
 
 
@@ -67,8 +66,7 @@ def export(
         inputs.append((1, *_another_size(source.graph)))
     with outputs.writing(out) as draft:
         contents = to_onnx(model, dynamic_batch, dynamic_size, opset)
-        # A trace in another thread would take these calls of modules for its own.
-        with_lock(tracing, lambda: _require_agreement(model, contents, inputs, out))
+        _require_agreement(model, contents, inputs, out)
         if nms:  # it is checked without, since a rounding error may reorder the boxes of noise
             spec = replace(model.spec, threshold=0.25 if threshold is None else threshold)
             contents = to_onnx(replace(model, spec=spec), dynamic_batch, dynamic_size, opset)

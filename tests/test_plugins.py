@@ -255,6 +255,18 @@ def test_threads_may_convert_at_once():
             assert_same_detections(each, dk.Detector(*TINY)(SCENE))
 
 
+def test_another_thread_may_run_torch_during_a_conversion():
+    other, image = dk.Darknet(*TINY), torch.rand(1, 3, 64, 64)
+    expected = other(image)[0]
+    dk.activation("own")(nn.LeakyReLU(0.1))  # so that nothing comes from the cache
+    cfg = dk.Cfg(TINY[0].read_text().replace("leaky", "own"))
+    with ThreadPoolExecutor(1) as pool:
+        converting = pool.submit(dk.Detector, cfg, TINY[1], engine="openvino")
+        while not converting.done():
+            assert torch.equal(other(image)[0], expected)
+    assert_same_detections(converting.result()(SCENE), dk.Detector(*TINY)(SCENE))
+
+
 def test_what_a_plugin_wrote_to_a_file_that_it_left_open_is_kept():
     Path("notes.py").write_text("log = open('notes.txt', 'w')\nlog.write('loaded')\n")
     result = run_python("-m", "darknet_py", "check", TINY[0], "--plugin", "notes.py")

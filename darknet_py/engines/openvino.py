@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import cache as once
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -167,9 +168,12 @@ def _key(model: Plan, precision: str, calibration: Calibration | None) -> str:
 
 def _convert(model: Plan) -> Any:
     import torch
+    from torch.fx.experimental.proxy_tensor import make_fx
 
     from .deployed import Deployed, tracing
 
+    ov = import_extra("openvino")
+    decoder = import_module("openvino.frontend.pytorch.fx_decoder").TorchFXPythonDecoder
     log.info("compiling this model for OpenVINO; later runs take it from the cache")
     channels, height, width = model.spec.input
     example = torch.zeros(1, height, width, channels)
@@ -177,8 +181,9 @@ def _convert(model: Plan) -> Any:
 
     def convert() -> Any:
         with torch.no_grad(), warnings.catch_warnings(action="ignore"), explaining_memory():
-            program = torch.export.export(module, (example,))
-            return import_extra("openvino").convert_model(program, input=[example.shape])
+            # torch.export would take the calls of modules in all other threads for its own.
+            traced = make_fx(module, tracing_mode="fake", _allow_non_fake_inputs=True)(example)
+            return ov.convert_model(decoder(traced), input=[example.shape])
 
     try:
         return with_lock(tracing, convert)
