@@ -249,6 +249,17 @@ def test_every_size_of_tile(target, stride):
         )
 
 
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("stride", [1, 2])
+def test_winograds_kernel_pools_where_the_tiles_are_even(target, stride):
+    for width, height, even in (12, 12, True), (26, 8, True), (16, 22, True), (20, 12, False):
+        words = f"[net] width={stride * width} height={stride * height} channels=34 [conv] filters=64 size=3 pad=1 stride={stride} activation=leaky [maxpool] size=2 stride=2"
+        net = with_random_weights(resolve(dk.Cfg("\n".join(words.split()))))
+        engine, pixels = Native(Plan.of(load(net)).for_pixels(), target, 2), pixels_for(net)
+        assert bool(engine.planner.layout.pooled) == even
+        assert_close(engine(pixels), plain_output(net, pixels), 5e-5)
+
+
 def assert_gives_torchs_result(words, target, kernel):
     """Batch norm's scales have both signs. The kernel of that name must have done the work."""
     net = with_random_weights(resolve(dk.Cfg("\n".join(words.split()))))

@@ -331,12 +331,13 @@ class Tiles[M, N](NamedTuple):
 
     sizes: M  # output pixels down and across
     inputs: M  # (points_down, points_across): the source's rows
-    outputs: M  # (down, across): the output's rows
+    outputs: M  # (down, across), after the pool: the output's rows
     down: N  # of the largest tile
     across: N
     points_down: N
     points_across: N
     per_point: N  # places. Values are kept by point, and within a point by tile
+    pool: N  # 2 if only the largest of each 2x2 outputs is kept, or else 1
 
     def places(self: Tiles[Any, Any]) -> int:
         """Of all the points."""
@@ -353,7 +354,9 @@ class Tiles[M, N](NamedTuple):
         require(points == (self.points_down, self.points_across), "the points follow the size")
         require(self.inputs.shape == (count, points[0] * points[1]), "each point has an input")
         require(count <= self.per_point, "each tile has its place")
-        require(self.outputs.shape == (count, self.down * self.across), "each tile has outputs")
+        require(self.pool in (1, 2) and not (self.sizes % self.pool).any(), "pools fill the tiles")
+        outputs = self.down * self.across // self.pool**2
+        require(self.outputs.shape == (count, outputs), "each tile has outputs")
 
 
 class TransformTiles[M, N](NamedTuple):

@@ -31,6 +31,14 @@ def winograd_pays(node: Node[Layer]) -> bool:
     return plain and channels >= least_channels and math.prod(node.shape.size) >= least_pixels
 
 
+def pools_by_tiles(conv: Node[Any], processor: Processor) -> bool:
+    """Whether Winograd's kernel takes all its filters, in tiles that 2x2 windows fill."""
+    if not winograd_pays(conv) or conv.shape.channels % processor.winograd_width:
+        return False
+    stride = conv.section.strides[0]
+    return all(window.stride % (2 * stride) == 0 for window in tile_windows(conv))
+
+
 def has_enough_pixels(node: Node[Layer], threads: int) -> bool:
     """Whether sharing out the pixels keeps every thread busy."""
     return math.prod(node.shape.size) >= 2 * TILE_ROWS * threads

@@ -11,7 +11,7 @@ from ...cfg.sections import AnchorHead, Convolutional
 from ..plan import Filters
 from . import calls, layers
 from .calls import Array, Output
-from .chains import has_enough_pixels, winograd_pays
+from .chains import has_enough_pixels, pools_by_tiles, winograd_pays
 from .heads import Gate
 from .image import Image
 from .packing import Blocks, by_tap, pack
@@ -76,7 +76,8 @@ class Convolutions:
         down, across = windows_of(conv)
         pool, pooling = layout.pooled.get(conv.index), None
         slides = conv.sources[0] == INPUT and self.image.slide
-        if pool and not slides:
+        winograd = pools_by_tiles(conv, planner.processor) if pool else winograd_pays(conv)
+        if pool and not (slides or winograd):
             pooling = Pooling.of(filters, across, planner.processor.lanes)
             filters, across = pooling.filters, pooling.across
         target = layout.target((pool or conv).index)
@@ -86,7 +87,6 @@ class Convolutions:
         if conv.is_depthwise:
             return self._depthwise(conv, down, across, filters, output)
         if conv.index not in self.packed:
-            winograd = winograd_pays(conv) and not pool
             self.packed[conv.index] = pack(
                 filters, planner.processor, section.groups, winograd, planner.threads
             )

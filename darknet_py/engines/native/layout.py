@@ -15,7 +15,7 @@ from ...cfg.graph import INPUT, Graph, Node
 from ...cfg.sections import Convolutional, Layer, Maxpool, Route, Shortcut
 from ..native_support import PASSING, SLOPES
 from .calls import Array
-from .chains import Chains, winograd_pays
+from .chains import Chains, pools_by_tiles, winograd_pays
 from .memory import Space, spaced, whole_lines
 from .processor import Processor
 from .program import Program
@@ -198,7 +198,7 @@ class Layout:
             self.inside[shortcut.index] = Place(conv, 0)
 
     def _can_absorb(self, graph: Graph, pool: Node[Any]) -> bool:
-        """A narrow convolution can keep the largest of each 2x2 sums, if its curve never falls.
+        """A convolution can keep the largest of each 2x2 sums, if its curve never falls.
 
         Its own map, the largest in a tiny network, is then never written.
         """
@@ -211,7 +211,8 @@ class Layout:
             return False
         narrow = not winograd_pays(conv) or conv.shape.channels < self.processor.winograd_width
         rising = conv.section.activation in SLOPES
-        return narrow and rising and conv.section.size > 1 and conv.section.groups == 1
+        able = narrow or pools_by_tiles(conv, self.processor)
+        return able and rising and conv.section.size > 1 and conv.section.groups == 1
 
     def _pitch(self, owner: int) -> int:
         channels = self.shapes[owner].channels

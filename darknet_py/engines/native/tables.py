@@ -107,17 +107,20 @@ class Runs:
 class Tiling:
     """A map cut into Winograd tiles of one size, but for smaller ones at the bottom and right."""
 
-    def __init__(self, conv: Node[Any], held: int | None) -> None:
+    def __init__(self, conv: Node[Any], held: int | None, pool: int) -> None:
         output, windows = conv.shape, tile_windows(conv)
+        self.pool = pool
         self.stride = conv.section.strides[0]
         counts = [window.outputs for window in windows]
         self.size = [window.stride // self.stride for window in windows]
         self.points = [window.taps for window in windows]
         down, across = windows
         self.inputs = table_of(conv.inputs[0], down.places(), across.places(), held=held)
-        down, across = (Window(n, size, size) for n, size in zip(counts, self.size, strict=True))
+        kept = [size // pool for size in self.size]
+        down, across = (Window(n, size, size) for n, size in zip(counts, kept, strict=True))
+        pooled = Shape(output.channels, output.height // pool, output.width // pool)
         # An output has no row of zeros. What a small tile's row lists past the map is never used.
-        self.outputs = table_of(output, down.places(), across.places(), clamp=True) - 1
+        self.outputs = table_of(pooled, down.places(), across.places(), clamp=True) - 1
         starts = np.indices(counts).reshape(2, -1).T * self.size
         self.sizes = np.minimum(output[1:] - starts, self.size).astype(np.int32)
         self._parts: dict[tuple[int, int], tuple[Tiles[Array, int], Array]] = {}
@@ -137,7 +140,7 @@ class Tiling:
             own_points = self.points - self.stride * (self.size - sizes)
             has = (np.indices(self.points).reshape(2, -1, 1) < own_points.T[:, None]).all(0)
             per_point = len(order) | 1  # an even number would crowd them into few sets of the cache
-            numbers = *self.size, *self.points, per_point
+            numbers = *self.size, *self.points, per_point, self.pool
             chosen = Tiles(sizes, self.inputs[order], self.outputs[order], *numbers)
             firsts = np.arange(len(has)) * per_point + has.argmax(1)
             self._parts[key] = chosen, np.stack([firsts, has.sum(1)], 1)

@@ -67,9 +67,10 @@ class Tiled:
 
     def _maker(self, conv: Node[Convolutional], output: Output[Array, int]) -> _CallMaker:
         layout, source = self.planner.layout, conv.sources[0]
-        key = conv.inputs[0].size, conv.section.strides, conv.section.margin, layout.held(source)
+        held, pool = layout.held(source), 2 if conv.index in layout.pooled else 1
+        key = conv.inputs[0].size, conv.section.strides, conv.section.margin, held, pool
         if key not in self.tilings:
-            self.tilings[key] = Tiling(conv, layout.held(source))
+            self.tilings[key] = Tiling(conv, held, pool)
         channels = conv.inputs[0].channels
         return _CallMaker(self.planner, self.tilings[key], layout.source(source), channels, output)
 

@@ -11,6 +11,7 @@ making them. So each is made in registers, as it is multiplied: `steps` has the 
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
 from itertools import combinations, islice
 from typing import NamedTuple
 
@@ -179,11 +180,24 @@ def _transform_back(
         for y in code.range(down):
             _transform(matrices.back, halfway.row(y), halfway.row(y), width)
 
+    down, across = down.divided_up(tiles.pool), across.divided_up(tiles.pool)
+    with code.when(tiles.pool >= 2):
+        _pool(code, halfway, down, across, width)
+
+    row_length = tiles.across.divided_up(tiles.pool)
     for store in storing(code, output, first_filter, width):
         for y in code.range(down):
             for x in code.range(across):
-                pixel = tiles.outputs.at(tile, y * tiles.across + x).load_index()
+                pixel = tiles.outputs.at(tile, y * row_length + x).load_index()
                 store(pixel, halfway.at(y, x).load(width))
+
+
+def _pool(code: Code, pixels: _Points, down: Int, across: Int, width: int) -> None:
+    """The largest of each 2x2, in place."""
+    for y in code.range(down):
+        for x in code.range(across):
+            window = (pixels.at(y * 2 + n // 2, x * 2 + n % 2).load(width) for n in range(4))
+            pixels.at(y, x).store(reduce(Vector.at_least, window))
 
 
 def _by_size(code: Code, size: Int, stride: int) -> Iterator[Transforms]:
