@@ -288,7 +288,7 @@ def test_a_narrow_convolution_pools_as_it_stores(target, activation):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize(("stride", "pool"), calls.IMAGE_SLIDES)
+@pytest.mark.parametrize(("stride", "pool"), calls.IMAGE_VARIANTS)
 def test_the_first_layer_reads_nothing_around_the_callers_image(target, stride, pool):
     for width, height, filters in (24, 2, 3), (26, 6, 16), (47, 13, 40), (48, 30, 32), (23, 1, 8):
         words = f"[net] width={width * pool} height={height * pool} channels=3 [conv] filters={filters} size=3 pad=1 stride={stride} activation=leaky"
@@ -297,7 +297,7 @@ def test_the_first_layer_reads_nothing_around_the_callers_image(target, stride, 
         pixels = pixels_for(net, 3)
         pixels[0] = pixels[2] = GUARD
         engine = Native(Plan.of(load(net)).for_pixels(), target, 3)
-        assert engine.convolutions.image.slide == (stride, pool)
+        assert engine.convolutions.image.variant == (stride, pool)
         assert_close(engine(pixels[1:2]), plain_output(net, pixels[1:2]), 5e-5)
 
 

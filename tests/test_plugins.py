@@ -255,6 +255,16 @@ def test_threads_may_convert_at_once():
             assert_same_detections(each, dk.Detector(*TINY)(SCENE))
 
 
+def test_an_operation_that_torch_would_take_apart_reaches_openvino_whole():
+    @dk.activation("own")
+    def prelu(x):
+        return nn.functional.prelu(x, x.new_full((1,), 0.1))
+
+    cfg = dk.Cfg(TINY[0].read_text().replace("leaky", "own"))
+    found = dk.Detector(cfg, TINY[1], engine="openvino")(SCENE)
+    assert_same_detections(found, dk.Detector(*TINY)(SCENE))
+
+
 def test_another_thread_may_run_torch_during_a_conversion():
     other, image = dk.Darknet(*TINY), torch.rand(1, 3, 64, 64)
     expected = other(image)[0]
@@ -271,3 +281,10 @@ def test_what_a_plugin_wrote_to_a_file_that_it_left_open_is_kept():
     Path("notes.py").write_text("log = open('notes.txt', 'w')\nlog.write('loaded')\n")
     result = run_python("-m", "darknet_py", "check", TINY[0], "--plugin", "notes.py")
     assert result.returncode == 0 and Path("notes.txt").read_text() == "loaded"
+
+
+def test_an_exit_handler_of_the_environment_still_runs():
+    script = (
+        "import atexit; atexit.register(print, 'last'); from darknet_py.__main__ import run; run()"
+    )
+    assert run_python("-c", script, "check", TINY[0]).stdout.endswith("last\n")

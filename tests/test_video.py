@@ -9,6 +9,7 @@ import sys
 import time
 from itertools import islice
 from pathlib import Path
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -123,6 +124,17 @@ def test_annotated_video_is_as_long_as_its_source(cli, encoder, fps):
     assert properties("out/a.mp4") == (6, pytest.approx(6 / fps, rel=0.01), (144, 96))
     assert properties("out/b.mp4")[:2] == (4, pytest.approx(0.4))
     assert (b"avc1" if encoder == "ffmpeg" else b"vp09") in Path("out/a.mp4").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("declared", "reads"),
+    [(5, 8 + video.FEW_FAILURES), (2, 8 + video.MOST_FAILURES), (0, 8 + video.MOST_FAILURES)],
+)
+def test_reading_gives_up_soon_only_at_the_declared_end(declared, reads):
+    frames = iter(["a", "b", None, None, None, "c", "d", "e"])
+    capture = mock.Mock(read=mock.Mock(side_effect=lambda: (True, next(frames, None))))
+    assert "".join(image for image, _ in video._decoded(capture, declared)) == "abcde"
+    assert capture.read.call_count == reads
 
 
 @needs_ffmpeg

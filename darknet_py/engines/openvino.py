@@ -182,8 +182,10 @@ def _convert(model: Plan) -> Any:
     def convert() -> Any:
         with torch.no_grad(), warnings.catch_warnings(action="ignore"), explaining_memory():
             # torch.export would take the calls of modules in all other threads for its own.
-            traced = make_fx(module, tracing_mode="fake", _allow_non_fake_inputs=True)(example)
-            return ov.convert_model(decoder(traced), input=[example.shape])
+            trace = make_fx(
+                module, tracing_mode="fake", pre_dispatch=True, _allow_non_fake_inputs=True
+            )
+            return ov.convert_model(decoder(trace(example)), input=[example.shape])
 
     try:
         return with_lock(tracing, convert)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
 from numbers import Integral
@@ -23,6 +22,7 @@ from ..forks import holding_off_forks
 from ..models.loaded import Exported, Loaded, Spec, load
 from ..models.model import AnyCfg, AnyWeights
 from ..models.names import Names
+from ..pools import with_lock
 from ..vision.geometry import Size
 from ..vision.live import RECONNECT_SECONDS
 from ..vision.origin import Origin
@@ -90,8 +90,7 @@ class Predictor[R]:
         """Each process opens its own, since an engine's threads do not survive a fork."""
         process = os.getpid()
         if process not in self._engines:
-            with working():
-                self._engines.setdefault(process, open_engine(self.model, self._choice))
+            self._engines.setdefault(process, _working(open_engine, self.model, self._choice))
         return self._engines[process]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -112,8 +111,8 @@ class Predictor[R]:
             what = without_credentials(named) or f"this {type(source).__name__}"
             raise DarknetError(f"{what} is not one image: use .stream() for it")
         (frame,) = frames(items)
-        with working():
-            return predict(self.engine, [(frame.load(self.spec.input.channels), frame.origin)])[0]
+        image = _working(frame.load, self.spec.input.channels)
+        return _working(predict, self.engine, [(image, frame.origin)])[0]
 
     def _stream(
         self,
@@ -130,7 +129,6 @@ class Predictor[R]:
                 break
         engine = self.engine.for_many() if len(first) == MANY else self.engine
 
-        @working()
         def work(batch: list[Frame]) -> tuple[list[tuple[Image, R]], list[DarknetError]]:
             loaded, errors = [], []
             for frame in batch:
@@ -145,7 +143,9 @@ class Predictor[R]:
         # One image's tiles keep all the cores busy, and such images are too large to hold many.
         batch_size, workers = (1, 1) if self.tile else (engine.batch, engine.workers)
         batches = batched(chain(first, rest), batch_size, lambda frame: frame.origin.live)
-        done = ordered_map(work, batches, workers, lambda batch: batch[-1].origin.live)
+        done = ordered_map(
+            lambda batch: _working(work, batch), batches, workers, lambda b: b[-1].origin.live
+        )
         for results, errors in done:
             yield from results
             for error in errors:
@@ -179,11 +179,10 @@ def as_size(given: object, option: str) -> Size:
     return int(sides[0]), int(sides[1])
 
 
-@contextmanager
-def working() -> Iterator[None]:
-    """Around any use of an engine: a fork waits for it, and lack of memory is explained."""
-    with holding_off_forks(), explaining_memory():
-        yield
+def _working[*A, T](work: Callable[[*A], T], *arguments: *A) -> T:
+    """Any use of an engine or of OpenCV: a fork waits for it, and lack of memory is explained."""
+    with explaining_memory():
+        return with_lock(holding_off_forks(), lambda: work(*arguments))
 
 
 def _fit_each(chosen: list[Frame], spec: Spec) -> Iterator[Array]:

@@ -29,7 +29,7 @@ SLIDES = (1, 1), (3, 1), (3, 2), (5, 1), (5, 2)  # the sizes and strides across 
 POOLED, POOLED_IN_HALVES = 4, 2
 COLOURS = 3  # channels of a pixel, for the kernels that read an image
 IMAGE_RUN = 12  # pixels that `ConvolveImage` takes together
-IMAGE_SLIDES = (1, 1), (2, 1), (1, 2)  # the strides, and sides of a pool, that it has code for
+IMAGE_VARIANTS = (1, 1), (2, 1), (1, 2)  # the strides, and sides of a pool, that it has code for
 CURVES = "plain", "capped", "logistic", "swish", "mish"
 
 

@@ -75,14 +75,14 @@ class Convolutions:
         residual = layout.map(shortcut.sources[1]) if shortcut else None
         down, across = windows_of(conv)
         pool, pooling = layout.pooled.get(conv.index), None
-        slides = conv.sources[0] == INPUT and self.image.slide
+        in_place = conv.sources[0] == INPUT and self.image.variant is not None
         winograd = pools_by_tiles(conv, planner.processor) if pool else winograd_pays(conv)
-        if pool and not (slides or winograd):
+        if pool and not (in_place or winograd):
             pooling = Pooling.of(filters, across, planner.processor.lanes)
             filters, across = pooling.filters, pooling.across
         target = layout.target((pool or conv).index)
         output = planner.output(target, section.activation, filters.bias, residual)
-        if slides:
+        if in_place:
             return self.image.convolved(by_tap(filters, target.shape[1]), output)
         if conv.is_depthwise:
             return self._depthwise(conv, down, across, filters, output)

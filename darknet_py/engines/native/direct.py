@@ -85,14 +85,16 @@ def convolve_image(
                 largest = [code.variable(code.constant(-math.inf, width)) for _ in pixels]
                 for part in code.range(code.number(pool)):
                     y = (call.first_row + row) * pool + part
-                    sums = _slide(code, call, y * stride, first * stride, channel, width, stride)
+                    sums = _sums_of_run(
+                        code, call, y * stride, first * stride, channel, width, stride
+                    )
                     for number, total in enumerate(sums):
                         kept = largest[number // pool]
                         kept.value = kept.value.at_least(total) if pool > 1 else total
                 store_tile(code, call.output, channel, pixels, [each.value for each in largest])
 
 
-def _slide(
+def _sums_of_run(
     code: Code,
     call: calls.ConvolveImage[Matrix, Int],
     y: Int,

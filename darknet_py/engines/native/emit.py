@@ -42,8 +42,8 @@ def _variants(processor: Processor) -> Iterator[tuple[type, Callable[..., None],
         yield calls.Depthwise, kernels.depthwise, (width, *slide)
     one_vector = (processor.lanes,)
     yield calls.Convolve, direct.convolve, (processor.lanes, calls.POOLED_IN_HALVES)
-    for slide in calls.IMAGE_SLIDES:
-        yield calls.ConvolveImage, direct.convolve_image, (processor.lanes, *slide)
+    for stride, pool in calls.IMAGE_VARIANTS:
+        yield calls.ConvolveImage, direct.convolve_image, (processor.lanes, stride, pool)
     yield calls.Choose, kernels.choose, one_vector
     yield calls.Gather, kernels.gather, one_vector
     yield calls.Copy, kernels.copy, one_vector

@@ -46,7 +46,7 @@ class Native(Engine):
         self.team = team = 1 if one_each else min(threads, LARGEST_TEAM)
         self.planner = Planner(plan, target, team)
         self.convolutions = Convolutions(self.planner, {} if packed is None else packed)
-        if not self.convolutions.image.slide:
+        if not self.convolutions.image.variant:
             self.planner.add(INPUT, [self.convolutions.image.copying()])
         for node in self.planner.layout.nodes:
             if isinstance(node.section, Convolutional):

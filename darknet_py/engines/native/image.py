@@ -7,7 +7,7 @@ import numpy as np
 
 from ...cfg.graph import INPUT
 from ...cfg.sections import Convolutional, Shape
-from .calls import COLOURS, IMAGE_RUN, IMAGE_SLIDES, Array, ConvolveImage, Copy, Output
+from .calls import COLOURS, IMAGE_RUN, IMAGE_VARIANTS, Array, ConvolveImage, Copy, Output, require
 from .planner import LEAST_WORK, TASKS_PER_THREAD, ByPixels, Planner, part_of, split
 from .program import Call, Stage
 from .tables import Window
@@ -28,34 +28,36 @@ class Image:
         self.shape = height, width, channels
         self.pixels = planner.program.image.first(math.prod(self.shape)).reshape(height, -1)
         self.first = planner.plan.graph.nodes[0]
-        self.slide = self._slide()
+        self.variant = self._variant()
         self.padded: Shape | None = None
         first = self.first.section
-        wanted = channels <= FEW_CHANNELS and not self.slide
+        wanted = channels <= FEW_CHANNELS and not self.variant
         if wanted and isinstance(first, Convolutional) and first.groups == first.dilation == 1:
             self.padded = Shape(channels, height + 2 * first.margin, width + 2 * first.margin)
             self.memory = planner.program.new_space().first(channels + self.padded.total)
 
-    def _slide(self) -> tuple[int, int] | None:
+    def _variant(self) -> tuple[int, int] | None:
         """If `ConvolveImage` can do the first layer: its stride, and the side of its pool."""
         section, (_, _, channels) = self.first.section, self.shape
         if not isinstance(section, Convolutional) or channels != COLOURS:
             return None
-        down, across = section.strides
-        slide = across, 2 if self.first.index in self.planner.layout.pooled else 1
+        variant = section.strides[0], 2 if self.first.index in self.planner.layout.pooled else 1
         usual = (section.size, section.margin, section.dilation, section.groups) == (3, 1, 1, 1)
-        fits = down == across and slide in IMAGE_SLIDES and self.first.shape.width >= IMAGE_RUN
-        return slide if usual and fits else None
+        square = section.strides[0] == section.strides[1]
+        fits = variant in IMAGE_VARIANTS and self.first.shape.width >= IMAGE_RUN
+        return variant if usual and square and fits else None
 
     def convolved(self, weights: Array, output: Output[Array, int]) -> ByPixels:
-        """The first layer's work, if it has a `slide`."""
-        assert self.slide
+        """The first layer's work, if it has a `variant`."""
+        assert self.variant
         planner, across = self.planner, self.first.shape.width
-        stride, pool = self.slide
+        stride, pool = self.variant
         row_length = across // pool
 
         def of_pixels(pixels: slice) -> Iterator[Call]:
-            first_row, own = pixels.start // row_length, part_of(output, pixels)
+            first_row, rest = divmod(pixels.start, row_length)
+            require(not rest, "a call starts with a row")
+            own = part_of(output, pixels)
             call = ConvolveImage(self.pixels, first_row, across, weights, planner.zeros, own)
             yield Call(call, (planner.processor.lanes, stride, pool))
 

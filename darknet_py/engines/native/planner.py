@@ -31,7 +31,7 @@ class ByPixels(NamedTuple):
     work: int  # for one pixel, in values moved or vectors multiplied
     calls: Callable[[slice], Iterable[Call]]
     most: float = math.inf  # pixels that one task should take
-    together: int = TILE_ROWS  # pixels that no two tasks share. Only a stage's first layer says
+    together: int = TILE_ROWS  # a task takes a multiple of this, if the layer starts its stage
 
 
 class Planner:

@@ -50,7 +50,8 @@ class Program:
 
     `words` holds each call: its kernel's address, its length, the place of its preparation or -1,
     and its arguments, of which a matrix is four words: address, rows, columns and pitch. A run's
-    `progress` counts the tasks that are done, and then has a flag for each that is claimed.
+    `progress` counts the tasks that are done, and then has a flag for each that is claimed. The
+    start of the next run counts as one more.
     """
 
     def __init__(self, kernels: Kernels) -> None:
@@ -100,9 +101,10 @@ class Program:
         for stage in self.stages:
             first, end = (len(stage) * each // threads for each in (thread, thread + 1))
             order += [*stage[first:end], *reversed(stage[:first]), *reversed(stage[end:])]
-        # A helper waits on, for a count that only the next run gives it. If it went back to Python
-        # now, the caller would have to sleep for the interpreter's lock.
-        finished = 0, 0, len(self.tasks) + (thread > 0), FLAG_SPACING * (len(self.tasks) + 1)
+        # If a helper went back to Python at the end, the caller would have to sleep for the
+        # interpreter's lock. So it waits for the next run, as long as its patience lasts.
+        needs = len(self.tasks) if thread == 0 else len(self.tasks) + 1
+        finished = 0, 0, needs, FLAG_SPACING * (len(self.tasks) + 1)
         return np.array([*(self.tasks[task] for task in order), finished], np.int64)
 
     def _add_call(self, call: Call) -> None:
