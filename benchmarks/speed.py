@@ -166,7 +166,10 @@ def one_image(files: Files, photo: Path, darknet: Path | None) -> dict[str, str]
     empty_caches = [{"DARKNET_PY_CACHE": tempfile.mkdtemp(dir=".")} for _ in range(3)]
     firsts = [process(ours, env=os.environ | each) for each in empty_caches]
     medians["ours, first run on a machine"] = np.median(firsts, 0)
-    return {name: f"{seconds:.2f} s, {size:.0f} MB" for name, (seconds, size) in medians.items()}
+    column = {name: f"{seconds:.2f} s, {size:.0f} MB" for name, (seconds, size) in medians.items()}
+    return column | {
+        "**against OpenCV 4**": f"**{medians['OpenCV 4'][0] / medians['ours'][0]:.2f}x**"
+    }
 
 
 def evaluation(files: Files, photos: list[Path], darknet: Path) -> dict[str, str]:
