@@ -189,9 +189,9 @@ class Copy[M, N](NamedTuple):
         require(self.source.shape == self.target.shape, "the shapes agree")
 
 
-def span(size: int, stride: int) -> int:
+def span(size: int, stride: int, run: int = RUN) -> int:
     """The inputs that a run of pixels reads from one row of the map."""
-    return (RUN - 1) * stride + size
+    return (run - 1) * stride + size
 
 
 class Depthwise[M, N](NamedTuple):

@@ -6,7 +6,7 @@ from functools import reduce
 from . import calls
 from .calls import COLOURS, IMAGE_RUN
 from .finishing import store_tile, tile_from
-from .language import Code, Int, Matrix, Pointer, Vector
+from .language import Code, Int, Matrix, Pointer, Variable, Vector
 from .memory import LINE
 from .processor import TILE_ROWS, channels_per_turn, tile_pixels
 
@@ -105,7 +105,7 @@ def _sums_of_run(
 ) -> list[Vector]:
     """The sums of a run, whose first window is centred on (x, y). Each input is loaded once."""
     sums = [code.variable(code.constant(0, width)) for _ in range(IMAGE_RUN)]
-    span = (IMAGE_RUN - 1) * stride + 3
+    span = calls.span(3, stride, IMAGE_RUN)
     for kernel_row in code.range(code.number(3)):
         row = y + kernel_row - 1
         with code.when(row >= 0), code.when(row < call.image.rows):
@@ -120,11 +120,17 @@ def _sums_of_run(
                 taps = [(kernel_row * 3 + tap) * COLOURS + colour for tap in range(3)]
                 weights = [call.weights.at(tap, channel).load(width) for tap in taps]
                 for place, pixel in enumerate(inputs):
-                    value = (pixel + colour).broadcast(width)
-                    for number, total in enumerate(sums):
-                        if 0 <= (tap := place - number * stride) < 3:
-                            total.value += value * weights[tap]
+                    add_to_run(sums, (pixel + colour).broadcast(width), place, weights, stride)
     return [total.value for total in sums]
+
+
+def add_to_run(
+    sums: list[Variable[Vector]], value: Vector, place: int, weights: list[Vector], stride: int
+) -> None:
+    """Add the input at that place in a row to the sums of the pixels whose windows cover it."""
+    for number, total in enumerate(sums):
+        if 0 <= (tap := place - number * stride) < len(weights):
+            total.value += value * weights[tap]
 
 
 class _Sums:

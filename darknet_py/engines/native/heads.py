@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
@@ -92,7 +93,6 @@ class Decoding:
         self.used = session.own(alike.used)
         self.limits = [(session.own(each), anchors) for each, anchors in alike.limits]
         self.threshold = math.nan
-        self.none = self._decoded(self.found[:0])
 
     def reset(self, threshold: float) -> None:
         """Before each image."""
@@ -106,7 +106,11 @@ class Decoding:
     def candidates(self) -> Array:
         """Those of the slots that passed, in the order of the maps."""
         rows = self.found[: self.used.item()]
-        return self._decoded(rows) if len(rows) else self.none
+        return self._decoded(rows) if len(rows) else self._none
+
+    @cached_property
+    def _none(self) -> Array:
+        return self._decoded(self.found[:0])
 
     def _decoded(self, rows: Array) -> Array:
         grid = Grid(rows[:, -6:-4], rows[:, -4:-2], rows[:, -2:])

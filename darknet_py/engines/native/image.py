@@ -41,7 +41,7 @@ class Image:
         section, (_, _, channels) = self.first.section, self.shape
         if not isinstance(section, Convolutional) or channels != COLOURS:
             return None
-        variant = section.strides[0], 2 if self.first.index in self.planner.layout.pooled else 1
+        variant = section.strides[0], self.planner.layout.pool_side(self.first.index)
         usual = (section.size, section.margin, section.dilation, section.groups) == (3, 1, 1, 1)
         square = section.strides[0] == section.strides[1]
         fits = variant in IMAGE_VARIANTS and self.first.shape.width >= IMAGE_RUN

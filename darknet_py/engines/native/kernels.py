@@ -7,6 +7,7 @@ import math
 
 from . import calls
 from .calls import RUN
+from .direct import add_to_run
 from .finishing import store_tile, storing, tile_from
 from .language import Code, Int, Matrix, Pointer, Vector
 
@@ -76,9 +77,7 @@ def depthwise(
                 for place in range(span):
                     pixel = call.inputs.at(run, row * span + place).load_index()
                     value = call.source.at(pixel, channel).load(width)
-                    for number, total in enumerate(sums):
-                        if 0 <= (tap := place - number * stride) < size:
-                            total.value += value * weights[tap]
+                    add_to_run(sums, value, place, weights, stride)
             # Backwards, so that a short run's last pixel overwrites the sums past its end.
             values = [total.value for total in reversed(sums)]
             store_tile(code, call.output, channel, tile_from(first, end, RUN)[::-1], values)

@@ -113,6 +113,10 @@ class Layout:
         """The rows of the map that `source` has, if not all."""
         return self.rings[index].held if index in self.rings else None
 
+    def pool_side(self, index: int) -> int:
+        """That of the pool which this convolution does too, or else 1."""
+        return 2 if index in self.pooled else 1
+
     def zero_row(self, index: int) -> Array | None:
         """If a matrix comes to life with this layer: its row of zeros, which others have used."""
         owner = self._place(index).owner

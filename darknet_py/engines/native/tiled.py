@@ -67,7 +67,7 @@ class Tiled:
 
     def _maker(self, conv: Node[Convolutional], output: Output[Array, int]) -> _CallMaker:
         layout, source = self.planner.layout, conv.sources[0]
-        held, pool = layout.held(source), 2 if conv.index in layout.pooled else 1
+        held, pool = layout.held(source), layout.pool_side(conv.index)
         key = conv.inputs[0].size, conv.section.strides, conv.section.margin, held, pool
         if key not in self.tilings:
             self.tilings[key] = Tiling(conv, held, pool)
